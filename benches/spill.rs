@@ -1,0 +1,3 @@
+//! Spill files, written and read back.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Sizes, budgets and the limits of the machine.

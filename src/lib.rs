@@ -1,0 +1,4 @@
+//! Spark's memory discipline for query engines.
+
+pub mod config;
+pub mod spill;

@@ -1,0 +1,4 @@
+//! Ways in which memory managers have failed in the field, each held to its right outcome.
+
+mod disk;
+mod settings;
