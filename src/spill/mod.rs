@@ -1,1 +1,6 @@
-//! Files that hold spilled data.
+//! Spill files.
+
+#[path = "../error/disk.rs"]
+mod error;
+
+pub use error::DiskError;
