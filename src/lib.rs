@@ -1,4 +1,31 @@
 //! Spark's memory discipline for query engines.
 
+pub mod alloc;
 pub mod config;
+pub mod report;
 pub mod spill;
+
+mod account;
+mod arbiter;
+mod cache;
+mod consumer;
+mod error;
+mod group;
+mod ledger;
+mod page;
+mod pool;
+mod reservation;
+mod sync;
+mod task;
+
+pub use account::Account;
+pub use arbiter::{Evict, EvictRequest, ProcessGuard, Request};
+pub use cache::StorageMemory;
+pub use consumer::{Consumer, Guard, Spill, SpillRequest};
+pub use error::{Bound, Error, Holder, OutOfMemory, Refusal, Rejected, Result};
+pub use group::{GroupOptions, TaskGroup};
+pub use ledger::Policy;
+pub use page::{Page, PageAddress, PageArray, PageTable};
+pub use pool::{MemoryPool, PoolBuilder, Registration};
+pub use reservation::Reservation;
+pub use task::{TaskMemoryManager, TaskOptions};

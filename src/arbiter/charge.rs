@@ -1,0 +1,280 @@
+//! Bytes that are charged to an account until they are dropped: the heart of reservations and pages.
+
+use std::sync::Arc;
+
+use super::claim::{Claim, Reach};
+use super::plan::{self, Goal};
+use super::{AccountCell, Request, callbacks, reports};
+use crate::error::{Error, Result};
+use crate::ledger::{Kind, MOST_BYTES, Phase, Site};
+
+pub(crate) struct Charge {
+    account: Arc<AccountCell>,
+    bytes: usize,
+    kind: Kind,
+    site: Site,
+}
+
+impl Charge {
+    #[inline]
+    pub(crate) fn empty(account: Arc<AccountCell>, kind: Kind, site: Site) -> Self {
+        Self {
+            account,
+            bytes: 0,
+            kind,
+            site,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn account(&self) -> &Arc<AccountCell> {
+        &self.account
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Grows by all of `bytes`, if that needs no decision.
+    #[inline]
+    pub(crate) fn grow_quickly(&mut self, bytes: usize) -> bool {
+        let granted =
+            self.account.meter.lease(self.kind).take(bytes) || self.grant_uncontended(bytes);
+        if granted {
+            self.add(bytes);
+        }
+        granted
+    }
+
+    #[cold]
+    fn grant_uncontended(&self, bytes: usize) -> bool {
+        let AccountCell { arbiter, id, .. } = &*self.account;
+        let granted = arbiter.with_ledger(|ledger| ledger.grant_uncontended(*id, self.kind, bytes));
+        if granted {
+            self.after_grant(bytes);
+        }
+        granted
+    }
+
+    fn after_grant(&self, bytes: usize) {
+        self.record_site(bytes.cast_signed());
+        if self.kind == Kind::Plain {
+            self.account.arbiter.fit_warm_pages();
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+        self.trace("take", bytes);
+    }
+
+    /// Returns the bytes granted.
+    #[inline]
+    pub(crate) fn grow(&mut self, request: Request, reach: Reach) -> Result<usize> {
+        if self.grow_quickly(request.most) {
+            return Ok(request.most);
+        }
+        self.claim(request, self.limit_reach(reach))
+    }
+
+    pub(crate) async fn grow_async(&mut self, request: Request) -> Result<usize> {
+        if self.grow_quickly(request.most) {
+            return Ok(request.most);
+        }
+        self.claim_async(request, self.limit_reach(Reach::Everything))
+            .await
+    }
+
+    /// While an account is being spilled, its requests are taken to come from the callback.
+    #[cold]
+    fn limit_reach(&self, reach: Reach) -> Reach {
+        if self.account.meter.occupancy.phase() == Phase::Spilling {
+            Reach::Nested
+        } else {
+            reach
+        }
+    }
+
+    fn new_claim(&self, request: Request, reach: Reach) -> Claim<'_> {
+        let reach = if callbacks::in_callback() {
+            Reach::Nested
+        } else {
+            reach
+        };
+        let AccountCell {
+            arbiter, task, id, ..
+        } = &*self.account;
+        let goal = Goal::charge(*id, task.as_ref().map(|task| task.id), self.kind, request);
+        Claim::new(arbiter, goal, reach, request.timeout)
+    }
+
+    /// Takes the slow path, whatever the lease holds.
+    #[cold]
+    pub(crate) fn claim(&mut self, request: Request, reach: Reach) -> Result<usize> {
+        let bytes = self.new_claim(request, reach).run()?;
+        self.add(bytes);
+        self.after_grant(bytes);
+        Ok(bytes)
+    }
+
+    pub(crate) async fn claim_async(&mut self, request: Request, reach: Reach) -> Result<usize> {
+        let bytes = self.new_claim(request, reach).run_async().await?;
+        self.add(bytes);
+        self.after_grant(bytes);
+        Ok(bytes)
+    }
+
+    /// Grows past any limit. The pool's total stops at `MOST_BYTES`.
+    pub(crate) fn overdraw(&mut self, bytes: usize) {
+        if self.grow_quickly(bytes) {
+            return;
+        }
+        let AccountCell {
+            arbiter, task, id, ..
+        } = &*self.account;
+        let bytes = arbiter.with(|state| {
+            let ledger = &mut state.ledger;
+            ledger.recall_all();
+            let bytes = bytes.min(MOST_BYTES.saturating_sub(ledger.totals.used()));
+            if let Some(task) = task {
+                ledger.activate(task.id);
+            }
+            ledger.book_grant(*id, self.kind, bytes);
+            ledger.record_peaks(*id);
+            plan::flag_for_overdraft(state);
+            bytes
+        });
+        self.add(bytes);
+        self.after_grant(bytes);
+    }
+
+    #[inline]
+    fn check_holds(&self, size: usize) -> Result<()> {
+        if size <= self.bytes {
+            Ok(())
+        } else {
+            Err(Error::ReleaseTooLarge {
+                size,
+                held: self.bytes,
+            })
+        }
+    }
+
+    #[inline]
+    pub(crate) fn shrink(&mut self, bytes: usize) -> Result<()> {
+        self.check_holds(bytes)?;
+        self.release(bytes);
+        Ok(())
+    }
+
+    /// Releases all but `bytes`.
+    #[inline]
+    pub(crate) fn truncate(&mut self, bytes: usize) {
+        if bytes < self.bytes {
+            self.release(self.bytes - bytes);
+        }
+    }
+
+    #[inline]
+    fn release(&mut self, bytes: usize) {
+        if !self.account.meter.lease(self.kind).give(bytes) {
+            self.release_to_ledger(bytes);
+        }
+        self.bytes -= bytes;
+        self.trace("release", bytes);
+    }
+
+    #[cold]
+    fn release_to_ledger(&self, bytes: usize) {
+        self.record_site(-bytes.cast_signed());
+        let AccountCell { arbiter, id, .. } = &*self.account;
+        arbiter.with_ledger(|ledger| ledger.release(*id, self.kind, bytes));
+    }
+
+    pub(crate) fn split(&mut self, bytes: usize) -> Result<Self> {
+        self.check_holds(bytes)?;
+        self.bytes -= bytes;
+        Ok(Self {
+            account: self.account.clone(),
+            bytes,
+            ..*self
+        })
+    }
+
+    /// Moves all of `other` into this charge, and so to its account.
+    #[inline]
+    pub(crate) fn absorb(&mut self, other: &mut Self) -> Result<()> {
+        other.transfer(&self.account)?;
+        let bytes = std::mem::take(&mut other.bytes);
+        other.record_site(-bytes.cast_signed());
+        self.record_site(bytes.cast_signed());
+        self.bytes += bytes;
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn transfer(&mut self, to: &Arc<AccountCell>) -> Result<()> {
+        if Arc::ptr_eq(&self.account, to) {
+            Ok(())
+        } else {
+            self.change_account(to)
+        }
+    }
+
+    fn change_account(&mut self, to: &Arc<AccountCell>) -> Result<()> {
+        if !Arc::ptr_eq(&self.account.arbiter, &to.arbiter) {
+            return Err(Error::ForeignMemory);
+        }
+        if self.bytes > 0 {
+            to.arbiter.with(|state| {
+                if !state
+                    .ledger
+                    .transfer(self.account.id, to.id, self.kind, self.bytes)
+                {
+                    return Err(reports::refuse_transfer(state, to.id, self.bytes));
+                }
+                // The bytes may have become spillable or evictable.
+                state.caches_changed();
+                Ok(())
+            })?;
+        }
+        self.record_site(-self.bytes.cast_signed());
+        self.account = to.clone();
+        self.record_site(self.bytes.cast_signed());
+        Ok(())
+    }
+
+    /// A pool that tracks leaks opens no leases, so every change comes through here.
+    #[inline]
+    fn record_site(&self, change: isize) {
+        let AccountCell { arbiter, id, .. } = &*self.account;
+        if arbiter.settings.track_leaks {
+            arbiter.with_ledger(|ledger| ledger.record_site(*id, self.site, change));
+        }
+    }
+
+    #[inline]
+    #[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
+    fn trace(&self, action: &'static str, bytes: usize) {
+        #[cfg(feature = "tracing")]
+        if tracing::level_filters::LevelFilter::current() >= tracing::Level::TRACE {
+            self.log(action, bytes);
+        }
+    }
+
+    #[cold]
+    #[cfg(feature = "tracing")]
+    fn log(&self, action: &'static str, bytes: usize) {
+        let page = self.kind == Kind::Pages;
+        tracing::trace!(target: "pagepool", holder = %self.account.label(), bytes, page, "{action}");
+    }
+}
+
+impl Drop for Charge {
+    #[inline]
+    fn drop(&mut self) {
+        self.truncate(0);
+    }
+}

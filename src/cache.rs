@@ -1,0 +1,63 @@
+//! A cache's share of the storage region.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use crate::account::Account;
+use crate::arbiter::{AccountCell, Arbiter, Evict, Lookups};
+
+/// Charges a cache to the storage region. See [`MemoryPool::cache`](crate::MemoryPool::cache).
+///
+/// A request on either account takes free memory or evicts other blocks. It never spills a task
+/// and never waits, and is refused with nothing evicted if evicting would not be enough.
+#[derive(Clone, Debug)]
+#[doc(alias = "StorageMemoryPool")]
+pub struct StorageMemory {
+    blocks: Account,
+    unroll: Account,
+    lookups: Arc<Lookups>,
+}
+
+impl StorageMemory {
+    pub(crate) fn new(arbiter: &Arc<Arbiter>, name: Arc<str>, evictor: Weak<dyn Evict>) -> Self {
+        let lookups = Arc::<Lookups>::default();
+        let [blocks, unroll] =
+            AccountCell::for_cache(arbiter, name, evictor, lookups.clone()).map(Account);
+        Self {
+            blocks,
+            unroll,
+            lookups,
+        }
+    }
+
+    /// The account for finished blocks, which [`Evict::evict`] frees.
+    #[must_use]
+    pub fn blocks(&self) -> &Account {
+        &self.blocks
+    }
+
+    /// The account for blocks that are being built, which are never evicted. When one is finished,
+    /// have [`blocks`](Self::blocks) [`adopt`](Account::adopt) its memory.
+    #[must_use]
+    #[doc(alias = "acquireUnrollMemory")]
+    pub fn unroll(&self) -> &Account {
+        &self.unroll
+    }
+
+    /// Tells waiting requests that more can be evicted. Call it, with none of the cache's locks
+    /// held, after a block is added or unpinned. It takes no lock unless somebody is waiting.
+    pub fn notify_evictable(&self) {
+        self.blocks.0.arbiter.caches_changed();
+    }
+
+    /// Counts a look-up as a hit or a miss, for snapshots.
+    #[inline]
+    pub fn record_lookup(&self, hit: bool) {
+        if hit {
+            &self.lookups.hits
+        } else {
+            &self.lookups.misses
+        }
+        .fetch_add(1, Relaxed);
+    }
+}

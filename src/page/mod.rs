@@ -1,0 +1,11 @@
+//! Pages, and the addresses of what is written in them.
+
+mod address;
+mod array;
+mod buffer;
+mod table;
+
+pub use address::PageAddress;
+pub use array::PageArray;
+pub use buffer::Page;
+pub use table::PageTable;
