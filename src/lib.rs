@@ -22,7 +22,7 @@ pub use account::Account;
 pub use arbiter::{Evict, EvictRequest, ProcessGuard, Request};
 pub use cache::StorageMemory;
 pub use consumer::{Consumer, Guard, Spill, SpillRequest};
-pub use error::{Bound, Error, Holder, OutOfMemory, Refusal, Rejected, Result};
+pub use error::{Bound, DiskError, Error, Holder, OutOfMemory, Refusal, Rejected, Result};
 pub use group::{GroupOptions, TaskGroup};
 pub use ledger::Policy;
 pub use page::{Page, PageAddress, PageArray, PageTable};

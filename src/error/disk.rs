@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 /// A failure to set up, write or read spill files.
-///
-/// It converts to an [`io::Error`] of a matching kind and back, and keeps its variant on the way.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum DiskError {
@@ -29,9 +27,11 @@ pub enum DiskError {
         /// The number of directories.
         directories: usize,
     },
-    /// A writer or a reader was given no buffer, or one that is too small.
+    /// A writer was used again after a failed write, which left a gap in its file.
+    Abandoned,
+    /// A writer or a reader was given a buffer that is too small.
     BufferTooSmall {
-        /// The size of the buffer, or zero if there was none.
+        /// The size of the buffer.
         size: usize,
         /// The smallest size that works.
         minimum: usize,
@@ -89,102 +89,23 @@ pub enum DiskError {
         /// The length of the file.
         len: u64,
     },
-    /// Any other I/O error, such as the end of a file in the middle of `read_exact`.
-    Io(io::Error),
 }
 
 impl DiskError {
-    /// The kind of [`io::Error`] that this converts to.
-    pub fn kind(&self) -> io::ErrorKind {
+    pub(super) fn kind(&self) -> io::ErrorKind {
         match self {
             Self::Directory { source, .. }
             | Self::Write { source, .. }
-            | Self::Read { source, .. }
-            | Self::Io(source) => source.kind(),
+            | Self::Read { source, .. } => source.kind(),
             Self::RamBacked { .. }
             | Self::TooFewDescriptors { .. }
+            | Self::Abandoned
             | Self::BufferTooSmall { .. }
             | Self::OutOfRange { .. } => io::ErrorKind::InvalidInput,
             Self::QuotaExceeded { .. } => io::ErrorKind::QuotaExceeded,
             Self::Full { .. } => io::ErrorKind::StorageFull,
             // Not `UnexpectedEof`, which record loops commonly take for a clean end.
             Self::Damaged { .. } | Self::Truncated { .. } => io::ErrorKind::InvalidData,
-        }
-    }
-}
-
-/// Copies of a system error keep its code, or else its kind and its message.
-impl Clone for DiskError {
-    fn clone(&self) -> Self {
-        let copy = |error: &io::Error| match error.raw_os_error() {
-            Some(code) => io::Error::from_raw_os_error(code),
-            None => io::Error::new(error.kind(), error.to_string()),
-        };
-        match *self {
-            Self::Directory {
-                ref directory,
-                ref source,
-            } => Self::Directory {
-                directory: directory.clone(),
-                source: copy(source),
-            },
-            Self::RamBacked { ref directory } => Self::RamBacked {
-                directory: directory.clone(),
-            },
-            Self::TooFewDescriptors {
-                budget,
-                directories,
-            } => Self::TooFewDescriptors {
-                budget,
-                directories,
-            },
-            Self::BufferTooSmall { size, minimum } => Self::BufferTooSmall { size, minimum },
-            Self::QuotaExceeded {
-                requested,
-                used,
-                quota,
-            } => Self::QuotaExceeded {
-                requested,
-                used,
-                quota,
-            },
-            Self::Full {
-                ref directory,
-                ref source,
-            } => Self::Full {
-                directory: directory.clone(),
-                source: copy(source),
-            },
-            Self::Write {
-                ref directory,
-                ref source,
-            } => Self::Write {
-                directory: directory.clone(),
-                source: copy(source),
-            },
-            Self::Read {
-                ref directory,
-                ref source,
-            } => Self::Read {
-                directory: directory.clone(),
-                source: copy(source),
-            },
-            Self::Damaged {
-                ref directory,
-                offset,
-            } => Self::Damaged {
-                directory: directory.clone(),
-                offset,
-            },
-            Self::Truncated {
-                ref directory,
-                offset,
-            } => Self::Truncated {
-                directory: directory.clone(),
-                offset,
-            },
-            Self::OutOfRange { start, end, len } => Self::OutOfRange { start, end, len },
-            Self::Io(ref source) => Self::Io(copy(source)),
         }
     }
 }
@@ -208,6 +129,7 @@ impl fmt::Display for DiskError {
                 "a budget of {budget} descriptors is too small: spill directories need one each, \
                  {directories} in all"
             ),
+            Self::Abandoned => f.write_str("an earlier write to this spill file failed"),
             Self::BufferTooSmall { size, minimum } => write!(
                 f,
                 "a spill buffer needs at least {minimum} bytes, but has {size}"
@@ -243,25 +165,9 @@ impl fmt::Display for DiskError {
                 f,
                 "bytes {start}..{end} are not within a spill file of {len} bytes"
             ),
-            Self::Io(source) => source.fmt(f),
         }
     }
 }
 
 // The message already holds the system's, so `source` would have reporters print it twice.
 impl Error for DiskError {}
-
-impl From<DiskError> for io::Error {
-    fn from(error: DiskError) -> Self {
-        match error {
-            DiskError::Io(source) => source,
-            error => Self::new(error.kind(), error),
-        }
-    }
-}
-
-impl From<io::Error> for DiskError {
-    fn from(error: io::Error) -> Self {
-        error.downcast().unwrap_or_else(Self::Io)
-    }
-}

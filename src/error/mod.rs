@@ -1,10 +1,12 @@
 //! Everything that can go wrong, as values that name their cause.
 
+mod disk;
 mod out_of_memory;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
+pub use disk::DiskError;
 pub use out_of_memory::{Bound, Holder, OutOfMemory, Refusal};
 
 use crate::config::{ByteSize, ConfigError};
@@ -90,6 +92,8 @@ pub enum Error {
     },
     /// Memory was moved to another pool, or a page was put in another task's table.
     ForeignMemory,
+    /// Spill files could not be set up, written or read.
+    Disk(Box<DiskError>),
     /// A setting is not valid.
     Config(Box<ConfigError>),
     /// Any other failure of a callback.
@@ -154,6 +158,7 @@ impl fmt::Display for Error {
                 write!(f, "cannot take {size} bytes out of a reservation of {held}")
             }
             Self::ForeignMemory => f.write_str("the memory belongs to another pool or task"),
+            Self::Disk(error) => error.fmt(f),
             Self::Config(error) => error.fmt(f),
             Self::Io(error) => error.fmt(f),
         }
@@ -165,6 +170,12 @@ impl std::error::Error for Error {}
 impl From<ConfigError> for Error {
     fn from(error: ConfigError) -> Self {
         Self::Config(Box::new(error))
+    }
+}
+
+impl From<DiskError> for Error {
+    fn from(error: DiskError) -> Self {
+        Self::Disk(Box::new(error))
     }
 }
 
@@ -180,6 +191,7 @@ impl From<Error> for io::Error {
         match error {
             Error::Io(error) => error,
             Error::OutOfMemory(_) => Self::new(io::ErrorKind::OutOfMemory, error),
+            Error::Disk(ref disk) => Self::new(disk.kind(), error),
             _ => Self::other(error),
         }
     }

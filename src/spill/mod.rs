@@ -1,6 +1,1 @@
 //! Spill files.
-
-#[path = "../error/disk.rs"]
-mod error;
-
-pub use error::DiskError;
