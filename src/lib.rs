@@ -1,6 +1,8 @@
 //! Spark's memory discipline for query engines.
 
 pub mod alloc;
+#[cfg(feature = "allocator-api2")]
+pub mod collections;
 pub mod config;
 pub mod report;
 pub mod spill;

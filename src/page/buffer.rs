@@ -100,6 +100,12 @@ impl Page {
         self.charge.transfer(to)
     }
 
+    /// The whole block, written or not.
+    #[cfg(feature = "allocator-api2")]
+    pub(crate) fn as_raw(&self) -> std::ptr::NonNull<[u8]> {
+        std::ptr::NonNull::slice_from_raw_parts(self.block.start, self.block.size)
+    }
+
     /// The bytes that it can hold, which is also what it is charged.
     #[inline]
     #[must_use]
