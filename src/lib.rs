@@ -6,6 +6,7 @@ pub mod collections;
 pub mod config;
 pub mod report;
 pub mod spill;
+pub mod storage;
 
 mod account;
 mod arbiter;
