@@ -132,6 +132,13 @@ impl Arbiter {
         self.settings.allocator.trim(self.allowance.get());
     }
 
+    pub(crate) fn obtainable(&self) -> usize {
+        self.with(|state| {
+            state.ledger.recall_all();
+            plan::obtainable(state)
+        })
+    }
+
     pub(crate) fn set_limit(&self, limit: usize) {
         let from = self.upset(|ledger| {
             let totals = &mut ledger.totals;

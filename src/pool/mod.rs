@@ -123,6 +123,16 @@ impl MemoryPool {
         })
     }
 
+    /// The bytes that tasks could still get, from free memory or by evicting and spilling, once
+    /// the requests that are waiting have been served.
+    ///
+    /// An engine whose operators cannot be spilled on demand can stop them growing by it. It takes
+    /// pinned blocks to be evictable, and ignores the limits of tasks and groups.
+    #[must_use]
+    pub fn obtainable(&self) -> usize {
+        self.0.obtainable()
+    }
+
     /// The default page size: Spark's for this limit and these cores, unless it was set.
     #[must_use]
     pub fn page_size(&self) -> usize {

@@ -57,6 +57,17 @@ fn uncommitted(state: &State) -> usize {
     ledger.totals.execution_ceiling().saturating_sub(committed)
 }
 
+pub(in crate::arbiter) fn obtainable(state: &State) -> usize {
+    let totals = &state.ledger.totals;
+    let spillable: usize = victims::all(state).map(|victim| victim.held).sum();
+    let waiters = state.queue.waiters.iter();
+    let committed = waiters
+        .filter(|waiter| waiter.task.is_some())
+        .map(|waiter| waiter.place.need)
+        .fold(totals.execution - spillable, usize::saturating_add);
+    totals.execution_ceiling().saturating_sub(committed)
+}
+
 /// Frees `bytes` if it can: cache above its region, then the largest consumers, then, if
 /// `unprotected`, the rest of the cache. Busy consumers are flagged and not waited for.
 pub(super) fn reclaim(

@@ -8,7 +8,7 @@ mod victims;
 
 use std::sync::Arc;
 
-pub(super) use host::flag_for_overdraft;
+pub(super) use host::{flag_for_overdraft, obtainable};
 
 use super::Request;
 use super::callbacks::{Job, Reclaimed, Source};
