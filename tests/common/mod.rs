@@ -1,6 +1,9 @@
 //! What several test programs need.
 #![allow(dead_code, unreachable_pub)] // Each of them uses only some of it.
 
+pub mod scripted;
+pub mod stepped;
+
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};

@@ -1,0 +1,10 @@
+//! What the cooperative policy promises.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod deadlock;
+mod groups;
+mod lending;
+mod limits;
+mod order;
