@@ -19,6 +19,10 @@ use crate::sync::{self, Mutex, Signal, now};
 /// its place in line. An operator's batch takes well under this, and a query well over.
 const PATIENCE: Duration = Duration::from_millis(100);
 
+/// How long a borrower lets later requests that are within their share go first. Without an end to
+/// that, a stream of small tasks would starve it.
+const DEFERENCE: Duration = Duration::from_secs(1);
+
 /// What a request may do to get its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
@@ -151,6 +155,7 @@ impl<'a> Claim<'a> {
             reach: self.reach,
             slept: self.slept.is_some(),
             patient: waited < PATIENCE && !expired && verdict.is_none(),
+            defers: self.slept.is_none() || waited < DEFERENCE.min(self.timeout / 2),
             expired,
             bypass: verdict.is_some(),
         };
@@ -162,7 +167,7 @@ impl<'a> Claim<'a> {
         let refusal = match (&step, verdict) {
             (Step::Refuse(refusal), _) => Some(*refusal),
             (Step::Wait, Some(Verdict::Deadlock)) => Some(Refusal::Deadlock),
-            (Step::Wait, Some(Verdict::Exhausted)) => Some(Refusal::Exhausted),
+            (Step::Wait, Some(Verdict::Exhausted)) => Some(self.refusal_when_alone(state)),
             (Step::Wait, _) if expired => Some(Refusal::TimedOut),
             (Step::Run(_), _) if expired && !self.timeout.is_zero() && task.is_some() => {
                 Some(Refusal::TimedOut)
@@ -228,7 +233,7 @@ impl<'a> Claim<'a> {
             Step::Run(job) => Next::Run(job),
             Step::Wait if parked => {
                 self.search.survey = None;
-                let alarm = [PATIENCE, self.timeout / 2, self.timeout]
+                let alarm = [PATIENCE, DEFERENCE, self.timeout / 2, self.timeout]
                     .into_iter()
                     .filter(|&alarm| alarm > waited)
                     .min();
@@ -238,6 +243,23 @@ impl<'a> Claim<'a> {
                 self.search.begin_survey(state, &self.goal);
                 Next::Survey
             }
+        }
+    }
+
+    /// No other task holds memory, but pinned blocks and undeclared use may yet go away.
+    fn refusal_when_alone(&self, state: &State) -> Refusal {
+        let (ledger, totals) = (&state.ledger, &state.ledger.totals);
+        let unprotected = totals
+            .limit
+            .saturating_sub(totals.storage.min(totals.region));
+        let could_fit = |task| {
+            let held = ledger.tasks[task].tally.booked;
+            held.saturating_add(self.goal.least()) <= ledger.hard_limit(task).min(unprotected)
+        };
+        if totals.lends() && self.goal.task().is_some_and(could_fit) {
+            Refusal::Unavailable
+        } else {
+            Refusal::Exhausted
         }
     }
 

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 pub use guard::Guard;
-use slot::Slot;
+use slot::{Slot, Taken};
 pub use spill::{Spill, SpillRequest};
 
 use crate::account::Account;
@@ -71,7 +71,20 @@ impl<T: Spill> Consumer<T> {
     ///
     /// As for [`lock`](Self::lock).
     pub fn into_inner(self) -> Result<T> {
-        let state = self.slot.take();
+        self.unwrap(self.slot.take())
+    }
+
+    /// The async form of [`into_inner`](Self::into_inner). Dropping its result is the way to drop a
+    /// consumer without blocking on a spill that is running.
+    ///
+    /// # Errors
+    ///
+    /// As for [`lock`](Self::lock).
+    pub async fn into_inner_async(self) -> Result<T> {
+        self.unwrap(self.slot.take_async().await)
+    }
+
+    fn unwrap(&self, state: Option<Taken<T>>) -> Result<T> {
         self.slot.check(state.as_ref())?;
         state
             .map(|taken| *taken.state)

@@ -42,7 +42,7 @@ fn a_waiter_that_fits_passes_the_queue_before_anyone_is_failed() {
     with_pool(inline(1000), |pool| {
         let (a, b) = (pool.task("a"), pool.task("b"));
         let _held = (a.reserve(800).unwrap(), b.reserve(100).unwrap());
-        let large = ask(&b, 300);
+        let large = ask(&b, 200);
         let small = ask(&pool.task("new"), 100);
         assert!(small.waits());
         let last = ask(&a, 150);

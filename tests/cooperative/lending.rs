@@ -54,6 +54,19 @@ fn a_victim_is_asked_for_enough_to_be_worth_a_file() {
 }
 
 #[test]
+fn a_task_with_little_to_spill_does_not_write_a_file_per_request() {
+    with_pool(inline(900), |pool| {
+        let _others = ["a", "b"].map(|name| hoard(&pool.task(name), "rows", 250));
+        let task = pool.task("join");
+        let (_table, mut rows) = (task.reserve(398).unwrap(), hoard(&task, "rows", 0));
+        for _ in 0..200 {
+            add(&mut rows, 1).unwrap();
+        }
+        assert_eq!(pool.snapshot().activity.spills, 1);
+    });
+}
+
+#[test]
 fn bytes_freed_for_a_requester_go_to_that_requester() {
     with_pool(inline(1000), |pool| {
         let rival = pool.task("rival");

@@ -25,7 +25,7 @@ pub(super) fn plan(
     let (most, least) = (ask.request.most, ask.request.least);
     let (books, totals) = (&ledger.tasks[task], &ledger.totals);
     let held = books.tally.booked;
-    let standing = if held.saturating_add(least) <= totals.cap() {
+    let standing = if held.saturating_add(least) <= totals.cap() || !turn.defers {
         Rank::Entitled
     } else {
         Rank::Borrowing
@@ -207,12 +207,16 @@ impl Situation {
         if scope == Scope::Pool && evictable > 0 && !needs_own_locks {
             return Some(search.evict(short.min(evictable)));
         }
+        let mut spillable = vec![0; ledger.tasks.capacity()];
+        for victim in candidates {
+            spillable[victim.task] += victim.held;
+        }
         let mut victims: Vec<_> = candidates
             .iter()
             .filter(|victim| {
                 victim.is_in(scope) && self.is_locked_by_asker(ledger, victim) == needs_own_locks
             })
-            .map(|victim| (self.tier(ledger, victim), victim))
+            .map(|victim| (self.tier(ledger, victim, spillable[victim.task]), victim))
             .collect();
         victims
             .sort_unstable_by_key(|&(tier, victim)| (tier, Reverse(victim.held), victim.account));
@@ -220,10 +224,13 @@ impl Situation {
     }
 
     /// Borrowers go first, then the task's own consumers, and only then tasks within their share.
-    /// A task below its floor holds too little to be worth spilling before anyone else.
-    fn tier(&self, ledger: &Ledger, victim: &Candidate) -> Tier {
+    /// A task below its floor holds too little to be worth spilling before anyone else. So does
+    /// one that has little `spillable`, whatever else it holds: it would write a file per request.
+    fn tier(&self, ledger: &Ledger, victim: &Candidate, spillable: usize) -> Tier {
         let held = |task: TaskId| ledger.tasks[task].tally.booked;
-        if victim.task == self.task {
+        if spillable < ledger.totals.floor() / WORTHWHILE {
+            Tier::LastResort
+        } else if victim.task == self.task {
             if held(self.task) >= ledger.totals.floor() {
                 Tier::Own
             } else {

@@ -48,6 +48,8 @@ pub(super) struct Turn {
     pub(super) slept: bool,
     /// It would rather wait a little than settle for a poor victim.
     pub(super) patient: bool,
+    /// If it is borrowing, it still ranks behind those that are not.
+    pub(super) defers: bool,
     /// It will be refused rather than sleep.
     pub(super) expired: bool,
     /// Everything has stalled, so it may ignore the order.
