@@ -1,4 +1,14 @@
 //! Ways in which memory managers have failed in the field, each held to its right outcome.
 
+#[path = "../common/mod.rs"]
+mod common;
+
+mod addresses;
+mod deadlocks;
 mod disk;
+mod fairness;
+mod leaks;
+mod reclaim;
+mod resident;
 mod settings;
+mod waiting;

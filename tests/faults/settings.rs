@@ -2,8 +2,12 @@
 
 use std::{fs, io};
 
+use pagepool::ProcessGuard;
 use pagepool::config::{Budget, ByteSize, ConfigErrorKind, Machine, Source};
 use tempfile::TempDir;
+
+use crate::common::stepped::inline;
+use crate::common::{hoard, out_of_memory, with_pool};
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
@@ -190,6 +194,43 @@ fn page_cache_and_slab_are_not_use_but_shared_memory_is() {
     let shared = [("shmem", 8500), ("inactive_file", 0), ("active_file", 0)];
     host.stat("memory.stat", &[common, shared].concat());
     assert_eq!(machine.usage().unwrap(), 9524 * MIB);
+}
+
+#[test]
+fn the_guard_ignores_page_cache_and_spills_for_shared_memory() {
+    let host = Host::v2("/");
+    host.cgroup("memory.max", 10 * GIB);
+    host.cgroup("memory.current", 10_036 * MIB);
+    let common = [("anon", 1024), ("file", 8500), ("slab_reclaimable", 512)];
+    host.stat(
+        "memory.stat",
+        &[
+            common,
+            [("shmem", 0), ("inactive_file", 6000), ("active_file", 2500)],
+        ]
+        .concat(),
+    );
+    let guard = ProcessGuard::for_machine(host.machine());
+    with_pool(inline(6 * GIB).process_guard(guard), move |pool| {
+        let task = pool.task("task");
+        let rows = hoard(&task, "rows", GIB);
+        pool.poll_usage();
+        drop(task.reserve(2 * GIB).unwrap());
+        assert_eq!(rows.account().used(), GIB);
+
+        host.stat(
+            "memory.stat",
+            &[
+                common,
+                [("shmem", 8500), ("inactive_file", 0), ("active_file", 0)],
+            ]
+            .concat(),
+        );
+        pool.poll_usage();
+        assert!(out_of_memory(task.reserve(2 * GIB)).unmanaged > 4 * GIB);
+        let _smaller = task.reserve(GIB).unwrap();
+        assert_eq!(rows.account().used(), 0);
+    });
 }
 
 #[test]
