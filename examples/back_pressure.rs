@@ -44,7 +44,11 @@ async fn run() -> Result<(usize, TaskReport)> {
         .build()?;
     // With one driver, the pool would take a producer that waits for its own task's memory to be
     // stuck, and fail it. The consumer is the second.
-    let exchange = pool.task(TaskOptions::new("exchange").limit(BUFFERS * BUFFER_SIZE).drivers(2));
+    let exchange = pool.task(
+        TaskOptions::new("exchange")
+            .limit(BUFFERS * BUFFER_SIZE)
+            .drivers(2),
+    );
 
     let (sender, receiver) = mpsc::unbounded_channel();
     let (produced, received) = tokio::join!(produce(&exchange, sender), consume(receiver));
@@ -55,7 +59,11 @@ async fn run() -> Result<(usize, TaskReport)> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let (received, report) = run().await?;
-    println!("sent {} through {} of buffers", ByteSize(received), ByteSize(report.peak));
+    println!(
+        "sent {} through {} of buffers",
+        ByteSize(received),
+        ByteSize(report.peak)
+    );
     println!(
         "the producer waited {} times, for {:.0?} in all",
         report.activity.waits, report.activity.wait_time
