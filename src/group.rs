@@ -56,6 +56,23 @@ impl TaskGroup {
         TaskMemoryManager::new(&self.0.arbiter, Some(self.0.clone()), options.into())
     }
 
+    /// Its name.
+    #[must_use]
+    pub fn name(&self) -> Arc<str> {
+        self.0
+            .arbiter
+            .with_ledger(|ledger| ledger.groups[self.0.id].tally.name.clone())
+    }
+
+    /// Its own limit, if it has one.
+    #[must_use]
+    pub fn limit(&self) -> Option<usize> {
+        self.0
+            .arbiter
+            .with_ledger(|ledger| Some(ledger.groups[self.0.id].limit))
+            .filter(|&limit| limit != usize::MAX)
+    }
+
     /// The bytes that its tasks hold now.
     #[must_use]
     pub fn used(&self) -> usize {
@@ -73,10 +90,6 @@ impl TaskGroup {
 
 impl fmt::Debug for TaskGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self
-            .0
-            .arbiter
-            .with_ledger(|ledger| ledger.groups[self.0.id].tally.name.clone());
-        f.debug_tuple("TaskGroup").field(&name).finish()
+        f.debug_tuple("TaskGroup").field(&self.name()).finish()
     }
 }
