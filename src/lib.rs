@@ -4,6 +4,7 @@ pub mod alloc;
 #[cfg(feature = "allocator-api2")]
 pub mod collections;
 pub mod config;
+pub mod observe;
 pub mod report;
 pub mod spill;
 pub mod storage;
@@ -14,6 +15,8 @@ mod cache;
 mod consumer;
 mod error;
 mod group;
+#[cfg(feature = "bytes")]
+mod interop;
 mod ledger;
 mod page;
 mod pool;
@@ -25,7 +28,9 @@ pub use account::Account;
 pub use arbiter::{Evict, EvictRequest, ProcessGuard, Request};
 pub use cache::StorageMemory;
 pub use consumer::{Consumer, Guard, Spill, SpillRequest};
-pub use error::{Bound, DiskError, Error, Holder, OutOfMemory, Refusal, Rejected, Result};
+pub use error::{
+    Bound, Diagnosis, DiskError, Error, Holder, OutOfMemory, Refusal, Rejected, Result,
+};
 pub use group::{GroupOptions, TaskGroup};
 pub use ledger::Policy;
 pub use page::{Page, PageAddress, PageArray, PageTable};

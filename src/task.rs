@@ -229,11 +229,19 @@ impl TaskMemoryManager {
     /// # Panics
     ///
     /// If anything is still held and [`deny_leaks`](crate::PoolBuilder::deny_leaks) is on.
+    #[track_caller]
     #[doc(alias = "cleanUpAllAllocatedMemory")]
     pub fn finish(self) -> TaskReport {
         let report = self.cell.finish();
         let denied = self.arbiter().settings.deny_leaks && !thread::panicking();
-        assert!(!denied || report.leaks.is_empty(), "{report:?}");
+        if denied && !report.leaks.is_empty() {
+            let hint = if self.arbiter().settings.track_leaks {
+                ""
+            } else {
+                "\nturn on `PoolBuilder::track_leaks` to see where it was taken"
+            };
+            panic!("memory outlived its task, and `deny_leaks` is on\n{report}{hint}");
+        }
         report
     }
 }

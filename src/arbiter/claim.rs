@@ -180,7 +180,7 @@ impl<'a> Claim<'a> {
                     consumer: consumer.into(),
                     cause,
                 },
-                _ => reports::refuse(state, &self.goal, &self.search, refusal),
+                _ => reports::refuse(state, &self.goal, &self.search, self.reach, refusal),
             };
             self.end(state, false, refusal == Refusal::TimedOut);
             return Next::Done(Err(error));

@@ -1,11 +1,13 @@
 //! Everything that can go wrong, as values that name their cause.
 
+mod diagnosis;
 mod disk;
 mod out_of_memory;
 
 use std::sync::Arc;
 use std::{fmt, io};
 
+pub use diagnosis::Diagnosis;
 pub use disk::DiskError;
 pub use out_of_memory::{Bound, Holder, OutOfMemory, Refusal};
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Diagnosis;
 use crate::config::ByteSize;
-use crate::report::{HolderState, Label};
+use crate::report::{HolderState, Label, Name};
 
 /// A refused request and who held the memory at that instant. Sizes are bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct OutOfMemory {
     /// Who asked.
@@ -18,6 +20,10 @@ pub struct OutOfMemory {
     pub available: usize,
     /// How the request ended.
     pub refusal: Refusal,
+    /// The likeliest reason.
+    pub diagnosis: Diagnosis,
+    /// The largest holder of the kind that the diagnosis blames, if it blames one.
+    pub suspect: Option<Holder>,
     /// The limit that stood in the way.
     pub bound: Bound,
     /// The size of that limit.
@@ -50,6 +56,11 @@ pub struct OutOfMemory {
 
 /// How a refused request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Refusal {
     /// It is larger than a limit, so it could never fit.
@@ -66,6 +77,11 @@ pub enum Refusal {
 
 /// A limit that can refuse a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Bound {
     /// The pool's limit.
@@ -82,6 +98,7 @@ pub enum Bound {
 
 /// A consumer or cache that held memory when a request was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Holder {
     /// Who it is.
@@ -100,21 +117,76 @@ impl OutOfMemory {
     }
 }
 
+/// A line on the request, then the diagnosis and the figures. It is always under 4 KiB.
 impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let b = ByteSize;
+        write!(
+            f,
+            "out of memory: {} asked for {} with {} available under ",
+            self.asker,
+            b(self.requested),
+            b(self.available)
+        )?;
+        let setting = match &self.bound {
+            Bound::Task => "TaskOptions::limit",
+            Bound::Group(_) => "GroupOptions::limit",
+            Bound::Pool | Bound::Share | Bound::Storage => "PoolBuilder::limit",
+        };
+        match &self.bound {
+            Bound::Pool => write!(f, "the pool's limit"),
+            Bound::Share => write!(f, "the task's 1/{} share", self.active_tasks),
+            Bound::Task => write!(f, "the task's limit"),
+            Bound::Group(name) => write!(f, "group {}'s limit", Name(name)),
+            Bound::Storage => write!(f, "the storage limit"),
+        }?;
+        let ending = match self.refusal {
+            Refusal::TooLarge | Refusal::Unavailable => "",
+            Refusal::Exhausted => ", and waiting could not help",
+            Refusal::TimedOut => ", and timed out",
+            Refusal::Deadlock => ", and was failed to end a deadlock",
+        };
+        write!(f, " of {}{ending}", b(self.limit))?;
+
+        let (cause, advice) = self.diagnosis.explain();
+        write!(f, "\n  cause: {cause}")?;
+        if let Some(suspect) = &self.suspect {
+            write!(f, "\n  look at: {suspect}")?;
+        }
+        write!(f, "\n  try: {advice}; or raise `{setting}`")?;
+        write!(
+            f,
+            "\n  in use: execution {} (this task {}), storage {}, unmanaged {}; \
+             active tasks {}, spills tried {}",
+            b(self.execution),
+            b(self.held),
+            b(self.storage),
+            b(self.unmanaged),
+            self.active_tasks,
+            self.spills_tried
+        )?;
+        if !self.holders.is_empty() {
+            f.write_str("\n  largest holders:")?;
+        }
+        for holder in &self.holders {
+            write!(f, "\n    {holder}")?;
+        }
+        if self.other_holders > 0 {
+            write!(f, "\n    and {} more", self.other_holders)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "out of memory: {} asked for {} ({:?}; {:?} limit {})",
-            self.asker,
-            ByteSize(self.requested),
-            self.refusal,
-            self.bound,
-            ByteSize(self.limit)
-        )?;
-        self.holders.iter().try_for_each(|holder| {
-            let (bytes, state) = (ByteSize(holder.bytes), holder.state);
-            write!(f, "\n  {bytes} held by {} ({state:?})", holder.label)
-        })
+            "{} ({}, {})",
+            self.label,
+            ByteSize(self.bytes),
+            self.state
+        )
     }
 }
 

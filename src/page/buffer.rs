@@ -100,6 +100,14 @@ impl Page {
         self.charge.transfer(to)
     }
 
+    /// Moves the charge out, to whatever will own the page and drop it first.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn take_charge(&mut self) -> Charge {
+        // The empty charge that stays still keeps the allocator alive.
+        let all = self.charge.split(self.charge.bytes());
+        all.expect("a charge holds its own bytes")
+    }
+
     /// The whole block, written or not.
     #[cfg(feature = "allocator-api2")]
     pub(crate) fn as_raw(&self) -> std::ptr::NonNull<[u8]> {

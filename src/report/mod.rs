@@ -5,14 +5,15 @@
 mod event;
 mod snapshot;
 mod task;
+mod text;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use event::{Event, Listener};
 pub use snapshot::{CacheSnapshot, ConsumerSnapshot, GroupSnapshot, Snapshot, TaskSnapshot};
 pub use task::{Leak, LeakSite, TaskReport};
+pub(crate) use text::Name;
 
 /// Names a consumer, and the task that it works for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,19 +26,13 @@ pub struct Label {
     pub task: Option<(u64, Arc<str>)>,
 }
 
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.task {
-            Some((_, task)) if *task == self.name => write!(f, "task {task:?}"),
-            Some((_, task)) => write!(f, "{:?} of task {task:?}", self.name),
-            None => write!(f, "{:?}", self.name),
-        }
-    }
-}
-
 /// Whether the pool can get a holder's memory back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum HolderState {
     /// It has no spill callback.

@@ -1,18 +1,22 @@
 //! Copying figures out of the books, for snapshots, task reports and errors.
 
+mod diagnosis;
+
 use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Arbiter;
+use super::claim::Reach;
 use super::plan::{Goal, Search};
 use super::queue::Scope;
 use super::state::{CacheEntry, State};
-use crate::error::{Bound, Error, Holder, OutOfMemory, Refusal};
+use crate::error::{Bound, Diagnosis, Error, OutOfMemory, Refusal};
 use crate::ledger::{AccountId, Kind, Ledger, Phase, Policy, Status, TaskId};
 use crate::report::{
     CacheActivity, CacheSnapshot, ConsumerSnapshot, GroupSnapshot, HolderState, Leak, LeakSite,
     Snapshot, TaskReport, TaskSnapshot,
 };
+use diagnosis::{Held, diagnose};
 
 /// An error names this many holders.
 const NAMED_HOLDERS: usize = 5;
@@ -201,7 +205,13 @@ fn bound(ledger: &Ledger, goal: &Goal, scope: Scope, refusal: Refusal) -> (Scope
     (scope, bound, limit)
 }
 
-pub(super) fn refuse(state: &mut State, goal: &Goal, search: &Search, refusal: Refusal) -> Error {
+pub(super) fn refuse(
+    state: &mut State,
+    goal: &Goal,
+    search: &Search,
+    reach: Reach,
+    refusal: Refusal,
+) -> Error {
     state.refusals += 1;
     let (ledger, totals) = (&state.ledger, &state.ledger.totals);
     let (scope, bound, limit) = bound(ledger, goal, search.place.scope, refusal);
@@ -226,22 +236,20 @@ pub(super) fn refuse(state: &mut State, goal: &Goal, search: &Search, refusal: R
                 HolderState::Busy | HolderState::Spilling => busy += bytes,
                 HolderState::Spillable | HolderState::Cached => {}
             }
-            holders.push((Reverse(bytes), id, holder));
+            holders.push(Held {
+                account: id,
+                bytes,
+                state: holder,
+            });
         }
     }
     let other_holders = holders.len().saturating_sub(NAMED_HOLDERS);
+    let largest_first = |held: &Held| (Reverse(held.bytes), held.account);
     if other_holders > 0 {
-        holders.select_nth_unstable_by_key(NAMED_HOLDERS, |&(bytes, id, _)| (bytes, id));
-        holders.truncate(NAMED_HOLDERS);
+        holders.select_nth_unstable_by_key(NAMED_HOLDERS, largest_first);
     }
-    holders.sort_unstable_by_key(|&(bytes, id, _)| (bytes, id));
-    let holders = holders
-        .into_iter()
-        .map(|(Reverse(bytes), id, state)| Holder {
-            label: ledger.label(id),
-            bytes,
-            state,
-        });
+    let named = holders.len() - other_holders;
+    holders[..named].sort_unstable_by_key(largest_first);
 
     let held = |task: TaskId| {
         ledger.tasks[task].tally.booked
@@ -257,7 +265,7 @@ pub(super) fn refuse(state: &mut State, goal: &Goal, search: &Search, refusal: R
         .map(|(id, _)| id)
         .filter(|&id| held(id) > 0)
         .max_by_key(|&id| held(id));
-    Error::OutOfMemory(Box::new(OutOfMemory {
+    let mut error = Box::new(OutOfMemory {
         asker: goal.label(ledger),
         requested: goal.least(),
         available: match *goal {
@@ -267,6 +275,8 @@ pub(super) fn refuse(state: &mut State, goal: &Goal, search: &Search, refusal: R
             _ => totals.free(),
         },
         refusal,
+        diagnosis: Diagnosis::RequestTooLarge,
+        suspect: None,
         bound,
         limit,
         held: goal.task().map_or(0, held),
@@ -278,10 +288,15 @@ pub(super) fn refuse(state: &mut State, goal: &Goal, search: &Search, refusal: R
         largest_task: largest.map(|id| (ledger.tasks[id].tally.name.clone(), held(id))),
         unspillable,
         busy,
-        holders: holders.collect(),
+        holders: holders[..named]
+            .iter()
+            .map(|held| held.holder(state))
+            .collect(),
         other_holders,
         spills_tried: search.jobs_run,
-    }))
+    });
+    diagnose(&mut error, state, goal, reach, &holders);
+    Error::OutOfMemory(error)
 }
 
 /// The error for `bytes` that could not be moved to `account`.
@@ -299,6 +314,7 @@ pub(super) fn refuse_transfer(state: &mut State, account: AccountId, bytes: usiz
         state,
         &Goal::charge(account, task, Kind::Plain, bytes.into()),
         &search,
+        Reach::Free,
         Refusal::Unavailable,
     )
 }
