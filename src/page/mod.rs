@@ -3,9 +3,11 @@
 mod address;
 mod array;
 mod buffer;
+mod segment;
 mod table;
 
 pub use address::PageAddress;
 pub use array::PageArray;
 pub use buffer::Page;
+pub(crate) use segment::Segment;
 pub use table::PageTable;
