@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use crate::account::Account;
-use crate::arbiter::{AccountCell, Arbiter, Evict, Lookups};
+use crate::arbiter::{self, AccountCell, Arbiter, Evict, Lookups};
+use crate::error::Result;
 
 /// Charges a cache to the storage region. See [`MemoryPool::cache`](crate::MemoryPool::cache).
 ///
@@ -48,6 +49,20 @@ impl StorageMemory {
     /// held, after a block is added or unpinned. It takes no lock unless somebody is waiting.
     pub fn notify_evictable(&self) {
         self.blocks.0.arbiter.caches_changed();
+    }
+
+    /// Runs blocking work, such as a read from disk, where the pool
+    /// [offloads](crate::PoolBuilder::offload) its own. Once the future has been polled, `job` runs
+    /// to its end even if the future is dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Io`](crate::Error::Io) if `job` could not be started, or panicked.
+    pub async fn offload<R: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> R + Send + 'static,
+    ) -> Result<R> {
+        arbiter::offload(&self.blocks.0.arbiter, job).await
     }
 
     /// Counts a look-up as a hit or a miss, for snapshots.

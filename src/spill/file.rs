@@ -2,7 +2,7 @@
 
 use std::borrow::BorrowMut;
 use std::fmt;
-use std::io::BufRead;
+use std::io::{BufRead, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -91,7 +91,22 @@ impl SpillFile {
         SpillReader::new(self.0.clone(), start..end, buffer)
     }
 
-    /// Appends all of it to `page`, through a buffer of up to 320 KiB that is not charged.
+    /// Writes all of it to `out`, through a buffer of up to 320 KiB that is not charged.
+    ///
+    /// # Errors
+    ///
+    /// As for a [`SpillReader`], or whatever `out` returns.
+    pub fn copy_to(&self, mut out: impl Write) -> Result<()> {
+        let mut reader = self.reader(SpillBuffer::transient(self.len() as usize))?;
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            let len = bytes.len();
+            out.write_all(bytes)?;
+            reader.consume(len);
+        }
+        Ok(())
+    }
+
+    /// Appends all of it to `page`, as [`copy_to`](Self::copy_to) would.
     ///
     /// # Errors
     ///
@@ -101,15 +116,9 @@ impl SpillFile {
         if size > remaining {
             return Err(Error::PageFull { size, remaining });
         }
-        let mut reader = self.reader(SpillBuffer::transient(size))?;
         let start = page.len();
-        while page.len() < start + size {
-            let bytes = reader.fill_buf().inspect_err(|_| page.truncate(start))?;
-            let len = bytes.len();
-            page.append(bytes)?;
-            reader.consume(len);
-        }
-        Ok(())
+        self.copy_to(&mut *page)
+            .inspect_err(|_| page.truncate(start))
     }
 }
 

@@ -23,6 +23,11 @@ impl Block {
     pub(super) fn new(data: Arc<Data>, pin: Option<Pin>) -> Self {
         Self { data, _pin: pin }
     }
+
+    /// Drops it, and returns the bytes that this frees: none, unless the block has been removed.
+    pub(super) fn release(self) -> usize {
+        Arc::into_inner(self.data).map_or(0, |data| data.charged())
+    }
 }
 
 /// A store, whatever its type of key.

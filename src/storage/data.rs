@@ -46,13 +46,12 @@ impl Data {
         Ok(Self::Heap(bytes, charge))
     }
 
-    /// Adds bytes that there is room for.
-    pub(super) fn with(mut self, more: &[u8]) -> Result<Self> {
-        match &mut self {
-            Self::Page(page) => drop(page.append(more)?),
-            Self::Heap(bytes, _) => bytes.extend_from_slice(more),
+    /// For no more bytes than it was allocated for.
+    pub(super) fn writer(&mut self) -> &mut dyn io::Write {
+        match self {
+            Self::Page(page) => page,
+            Self::Heap(bytes, _) => bytes,
         }
-        Ok(self)
     }
 
     /// What dropping it gives back to the pool.

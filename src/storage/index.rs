@@ -9,7 +9,11 @@ use slab::Slab;
 
 use super::data::Data;
 use super::lru::{Lru, Stamp};
-use super::{BlockOptions, Key};
+use super::{BlockOptions, Key, Level};
+use crate::spill::SpillFile;
+
+/// A block's bytes on disk, in order.
+pub(super) type Files = Arc<[SpillFile]>;
 
 /// Names one block, and never a later one that has its slot or its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +22,30 @@ pub(super) struct BlockId {
     born: Stamp,
 }
 
+/// It has `data`, `files` or both, and keeps its `data` while it has pins.
 pub(super) struct Entry<K> {
     pub(super) key: K,
     pub(super) options: BlockOptions,
-    pub(super) data: Arc<Data>,
+    pub(super) data: Option<Arc<Data>>,
+    pub(super) files: Option<Files>,
     pub(super) pins: usize,
+    /// How many threads are reading it from disk.
+    pub(super) loaders: u32,
     born: Stamp,
     used: Stamp,
+}
+
+impl<K> Entry<K> {
+    /// Whether it must be written to disk before it is evicted.
+    pub(super) fn is_unsaved(&self) -> bool {
+        self.options.level != Level::MemoryOnly && self.files.is_none()
+    }
+
+    /// What evicting it would free, if it can be evicted.
+    fn evictable(&self) -> Option<usize> {
+        let data = self.data.as_ref().filter(|_| self.pins == 0)?;
+        Some(data.charged())
+    }
 }
 
 /// An entry that has left the index, with the map's copy of its key.
@@ -35,8 +56,11 @@ pub(super) struct Index<K> {
     entries: Slab<Entry<K>>,
     /// The group and slot of each block that has a group.
     members: BTreeSet<(u64, usize)>,
-    /// The blocks that are not pinned.
-    unpinned: Lru,
+    /// Evictable blocks that can simply be dropped.
+    droppable: Lru,
+    /// Evictable blocks that must be written first. They are kept apart so that an eviction can
+    /// pass over all of them once the disk has failed it.
+    unsaved: Lru,
     clock: Stamp,
 }
 
@@ -46,7 +70,8 @@ impl<K: Key> Index<K> {
             keys: HashMap::new(),
             entries: Slab::new(),
             members: BTreeSet::new(),
-            unpinned: Lru::default(),
+            droppable: Lru::default(),
+            unsaved: Lru::default(),
             clock: 0,
         }
     }
@@ -72,12 +97,14 @@ impl<K: Key> Index<K> {
         (entry.born == id.born).then_some(entry)
     }
 
-    /// Adds a block as the most recent, with one pin. Returns the block that it replaces too.
+    /// Adds a block as the most recent, with one pin if it has `data`. Returns the block that it
+    /// replaces too.
     pub(super) fn insert(
         &mut self,
         key: K,
         options: BlockOptions,
-        data: Arc<Data>,
+        data: Option<Arc<Data>>,
+        files: Option<Files>,
     ) -> (BlockId, Option<Removed<K>>) {
         let replaced = self.find(&key).and_then(|id| self.remove(id));
         self.clock += 1;
@@ -89,8 +116,10 @@ impl<K: Key> Index<K> {
         self.entries.insert(Entry {
             key,
             options,
+            pins: usize::from(data.is_some()),
             data,
-            pins: 1,
+            files,
+            loaders: 0,
             born: id.born,
             used: id.born,
         });
@@ -115,7 +144,7 @@ impl<K: Key> Index<K> {
         members.map(|&(_, slot)| self.id(slot)).collect()
     }
 
-    /// The only way to change an entry, as it keeps the queue in step.
+    /// The only way to change an entry, as it keeps the queues in step.
     pub(super) fn update<R>(
         &mut self,
         id: BlockId,
@@ -123,43 +152,53 @@ impl<K: Key> Index<K> {
     ) -> Option<R> {
         self.get(id)?;
         self.dequeue(id.slot);
-        let entry = &mut self.entries[id.slot];
-        let result = change(entry);
-        if entry.pins == 0 {
-            let bytes = entry.data.charged();
-            self.unpinned
-                .insert(entry.options.group, entry.used, id.slot, bytes);
+        let result = change(&mut self.entries[id.slot]);
+        let (queue, entry) = self.queue_of(id.slot);
+        if let Some(bytes) = entry.evictable() {
+            queue.insert(entry.options.group, entry.used, id.slot, bytes);
         }
         Some(result)
     }
 
     fn dequeue(&mut self, slot: usize) {
-        let entry = &self.entries[slot];
-        if entry.pins == 0 {
-            self.unpinned
-                .remove(entry.options.group, entry.used, entry.data.charged());
+        let (queue, entry) = self.queue_of(slot);
+        if let Some(bytes) = entry.evictable() {
+            queue.remove(entry.options.group, entry.used, bytes);
         }
     }
 
-    /// Counts a pin. If it is `a_use`, the block becomes the most recent.
+    fn queue_of(&mut self, slot: usize) -> (&mut Lru, &Entry<K>) {
+        let entry = &self.entries[slot];
+        if entry.is_unsaved() {
+            (&mut self.unsaved, entry)
+        } else {
+            (&mut self.droppable, entry)
+        }
+    }
+
+    /// Counts a pin, if the block is in memory. If that is `a_use`, it becomes the most recent.
     pub(super) fn pin(&mut self, id: BlockId, a_use: bool) -> Option<Arc<Data>> {
         self.clock += 1;
         let now = self.clock;
         self.update(id, |entry| {
+            let data = entry.data.clone()?;
             entry.pins += 1;
             if a_use {
                 entry.used = now;
             }
-            entry.data.clone()
-        })
+            Some(data)
+        })?
     }
 
     pub(super) fn evictable(&self, spared: Option<u64>) -> usize {
-        self.unpinned.bytes(spared)
+        self.droppable.bytes(spared) + self.unsaved.bytes(spared)
     }
 
-    pub(super) fn victim(&self, spared: Option<u64>) -> Option<BlockId> {
-        let (_, slot) = self.unpinned.oldest(spared)?;
+    /// The least recently used of the blocks that may go.
+    pub(super) fn victim(&self, spared: Option<u64>, may_write: bool) -> Option<BlockId> {
+        let unsaved = self.unsaved.oldest(spared).filter(|_| may_write);
+        let oldest = [self.droppable.oldest(spared), unsaved];
+        let (_, slot) = oldest.into_iter().flatten().min()?;
         Some(self.id(slot))
     }
 }

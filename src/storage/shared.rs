@@ -1,25 +1,40 @@
-//! The part of a store that pins, writers and the pool reach: entering blocks and evicting them.
+//! The part of a store that its handles, pins and writers share.
 
 use std::sync::{Arc, Weak};
 
 use super::block::{Block, Pin, Pins};
 use super::data::Data;
-use super::index::{BlockId, Index};
-use super::{BlockOptions, Key, Stored};
-use crate::sync::Mutex;
-use crate::{Evict, EvictRequest, Result, StorageMemory};
+use super::index::{BlockId, Files, Index};
+use super::{BlockOptions, Key, Level, Stored};
+use crate::config::ConfigError;
+use crate::spill::SpillSpace;
+use crate::sync::{Condvar, Mutex};
+use crate::{Result, StorageMemory};
 
 pub(super) type OnEvict<K> = Box<dyn Fn(&K) + Send + Sync>;
 
 pub(super) struct Shared<K> {
-    /// A leaf: nothing is asked of the pool or given back to it while this is held.
+    /// A leaf: neither the pool nor the disk is used while this is held.
     pub(super) index: Mutex<Index<K>>,
+    /// Notified whenever a read from disk ends.
+    pub(super) loaded: Condvar,
     pub(super) memory: StorageMemory,
+    pub(super) space: Option<SpillSpace>,
     pub(super) on_evict: Option<OnEvict<K>>,
     pub(super) this: Weak<Self>,
 }
 
 impl<K: Key> Shared<K> {
+    /// Where a block of `level` goes if it does not stay in memory.
+    pub(super) fn disk_for(&self, level: Level) -> Result<Option<&SpillSpace>> {
+        if level == Level::MemoryOnly {
+            return Ok(None);
+        }
+        let expected = "MemoryOnly, as the store has no spill space";
+        let missing = || ConfigError::invalid("level", format_args!("{level:?}"), expected);
+        Ok(Some(self.space.as_ref().ok_or_else(missing)?))
+    }
+
     /// Takes over a pin that the index has counted.
     pub(super) fn block(&self, id: BlockId, data: Arc<Data>) -> Block {
         let store = self.this.clone();
@@ -28,8 +43,14 @@ impl<K: Key> Shared<K> {
 
     pub(super) fn keep_in_memory(&self, key: K, options: BlockOptions, data: Data) -> Stored {
         let data = Arc::new(data);
-        let (id, _replaced) = self.index.lock().insert(key, options, data.clone());
+        let kept = Some(data.clone());
+        let (id, _replaced) = self.index.lock().insert(key, options, kept, None);
         Stored::Memory(self.block(id, data))
+    }
+
+    pub(super) fn keep_on_disk(&self, key: K, options: BlockOptions, files: Files) -> Stored {
+        let _replaced = self.index.lock().insert(key, options, None, Some(files));
+        Stored::Disk
     }
 }
 
@@ -39,35 +60,16 @@ impl<K: Key> Pins for Shared<K> {
     }
 
     fn unpin(&self, id: BlockId) {
-        let pins = self.index.lock().update(id, |entry| {
+        let outcome = self.index.lock().update(id, |entry| {
             entry.pins -= 1;
-            entry.pins
+            let (last, level) = (entry.pins == 0, entry.options.level);
+            (
+                last,
+                entry.data.take_if(|_| last && level == Level::DiskOnly),
+            )
         });
-        if pins == Some(0) {
+        if let Some((true, None)) = outcome {
             self.memory.notify_evictable();
         }
-    }
-}
-
-impl<K: Key> Evict for Shared<K> {
-    fn evictable(&self, spared_group: Option<u64>) -> usize {
-        self.index.lock().evictable(spared_group)
-    }
-
-    fn evict(&self, request: EvictRequest) -> Result<()> {
-        let mut freed = 0;
-        while freed < request.bytes {
-            let mut index = self.index.lock();
-            let victim = index.victim(request.spared_group);
-            let removed = victim.and_then(|id| index.remove(id));
-            drop(index);
-            let Some((entry, _)) = removed else { break };
-            freed += entry.data.charged();
-            drop(entry.data);
-            if let Some(on_evict) = &self.on_evict {
-                on_evict(&entry.key);
-            }
-        }
-        Ok(())
     }
 }

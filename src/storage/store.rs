@@ -6,8 +6,10 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::data::Data;
+use super::index::BlockId;
 use super::shared::Shared;
-use super::{Block, BlockOptions, BlockStoreBuilder, Key, Stored};
+use super::{Block, BlockOptions, BlockStoreBuilder, BlockWriter, Key, Level, Stored};
+use crate::spill::SpillFile;
 use crate::{MemoryPool, Result, StorageMemory};
 
 /// Blocks of bytes by key, charged to a pool's storage memory. Clones are the same store.
@@ -15,6 +17,12 @@ use crate::{MemoryPool, Result, StorageMemory};
 /// See the [module's documentation](super).
 #[doc(alias = "MemoryStore", alias = "BlockManager")]
 pub struct BlockStore<K>(pub(super) Arc<Shared<K>>);
+
+enum Found {
+    Pinned(Block),
+    OnDisk(BlockId),
+    Nothing,
+}
 
 impl<K: Key> BlockStore<K> {
     /// An empty store with no disk. Reports show it as `name`.
@@ -30,17 +38,30 @@ impl<K: Key> BlockStore<K> {
     /// Stores a copy of `bytes`, evicting other blocks if that makes room. It replaces any block
     /// that has the same key, and becomes the most recently used.
     ///
+    /// It never spills a task or waits for one. `options` may be just a [`Level`].
+    ///
     /// # Errors
     ///
-    /// [`OutOfMemory`](crate::Error::OutOfMemory) if it does not fit.
+    /// - At [`Level::MemoryOnly`], [`OutOfMemory`](crate::Error::OutOfMemory) if it does not fit,
+    ///   or [`SpillFailed`](crate::Error::SpillFailed) if the blocks in its way could not be saved.
+    /// - At the other levels, [`Disk`](crate::Error::Disk) if it could not be written, or
+    ///   [`Config`](crate::Error::Config) if the store has no spill space.
     #[doc(alias = "putBytes")]
     pub fn put(&self, key: K, bytes: &[u8], options: impl Into<BlockOptions>) -> Result<Stored> {
-        let options = options.into();
-        let data = Data::allocate(self.0.memory.blocks(), bytes.len(), options.group)?;
-        Ok(self.0.keep_in_memory(key, options, data.with(bytes)?))
+        let (store, options) = (&*self.0, options.into());
+        let disk = store.disk_for(options.level)?;
+        let space = match disk {
+            Some(space) if options.level == Level::DiskOnly => space,
+            _ => match Data::allocate(store.memory.blocks(), bytes.len(), options.group) {
+                Ok(data) => return self.fill(key, options, data, bytes),
+                Err(refusal) => disk.ok_or(refusal)?,
+            },
+        };
+        Ok(store.keep_on_disk(key, options, [space.write_all(bytes)?].into()))
     }
 
-    /// The async form of [`put`](Self::put).
+    /// The async form of [`put`](Self::put). It owns `bytes`, as another thread may write them to
+    /// disk; to keep them, pass a clone of an `Arc<[u8]>` or a `Bytes`.
     ///
     /// # Errors
     ///
@@ -51,49 +72,132 @@ impl<K: Key> BlockStore<K> {
         bytes: impl AsRef<[u8]> + Send + 'static,
         options: impl Into<BlockOptions>,
     ) -> Result<Stored> {
-        let (options, len) = (options.into(), bytes.as_ref().len());
-        let data = Data::allocate_async(self.0.memory.blocks(), len, options.group).await?;
-        Ok(self
-            .0
-            .keep_in_memory(key, options, data.with(bytes.as_ref())?))
+        let (store, options, len) = (&*self.0, options.into(), bytes.as_ref().len());
+        let disk = store.disk_for(options.level)?;
+        let space = match disk {
+            Some(space) if options.level == Level::DiskOnly => space,
+            _ => match Data::allocate_async(store.memory.blocks(), len, options.group).await {
+                Ok(data) => return self.fill(key, options, data, bytes.as_ref()),
+                Err(refusal) => disk.ok_or(refusal)?,
+            },
+        };
+        let space = space.clone();
+        let write = move || space.write_all(bytes.as_ref());
+        let file = store.memory.offload(write).await??;
+        Ok(store.keep_on_disk(key, options, [file].into()))
+    }
+
+    fn fill(&self, key: K, options: BlockOptions, mut data: Data, bytes: &[u8]) -> Result<Stored> {
+        data.writer().write_all(bytes)?;
+        Ok(self.0.keep_in_memory(key, options, data))
+    }
+
+    /// Starts a block whose size is not known yet.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::Error::Config) if the level needs a spill space and the store has none.
+    #[track_caller]
+    pub fn writer(&self, key: K, options: impl Into<BlockOptions>) -> Result<BlockWriter<K>> {
+        BlockWriter::new(self.0.clone(), key, options.into())
     }
 
     /// Reads a block, which pins it and makes it the most recently used.
     ///
+    /// One that is on disk is read into memory, evicting others as a new block would. Readers that
+    /// come meanwhile wait for that read and share its result.
+    ///
     /// # Errors
     ///
-    /// None for a block that is in memory.
+    /// Only for a block that is on disk, where it stays. [`Disk`](crate::Error::Disk) if it cannot
+    /// be read. [`OutOfMemory`](crate::Error::OutOfMemory) or
+    /// [`SpillFailed`](crate::Error::SpillFailed) if there is no room for it; its
+    /// [`files`](Self::files) can still be streamed.
     #[doc(alias = "getBytes")]
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Result<Option<Block>>
     where
         K: Borrow<Q>,
     {
-        let block = self.pin_as(key, true);
+        // The loop is for a block that is replaced between the look-up and the load.
+        let block = loop {
+            let loaded = match self.look_up(key, true) {
+                Found::Pinned(block) => break Some(block),
+                Found::Nothing => break None,
+                Found::OnDisk(id) => self.0.load(id)?,
+            };
+            if loaded.is_some() {
+                break loaded;
+            }
+        };
         self.0.memory.record_lookup(block.is_some());
         Ok(block)
     }
 
-    /// Pins a block if it is in memory. That does not count as a use, nor as a look-up.
+    /// The async form of [`get`](Self::get).
+    ///
+    /// # Errors
+    ///
+    /// As for `get`.
+    pub async fn get_async<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Result<Option<Block>>
+    where
+        K: Borrow<Q>,
+    {
+        let block = loop {
+            let loaded = match self.look_up(key, true) {
+                Found::Pinned(block) => break Some(block),
+                Found::Nothing => break None,
+                // Other readers wait for a load, so none of it may depend on this being polled.
+                Found::OnDisk(id) => {
+                    let store = self.0.clone();
+                    self.0.memory.offload(move || store.load(id)).await??
+                }
+            };
+            if loaded.is_some() {
+                break loaded;
+            }
+        };
+        self.0.memory.record_lookup(block.is_some());
+        Ok(block)
+    }
+
+    /// Pins a block if it is in memory. That counts neither as a use nor as a look-up.
     #[doc(alias = "lockForReading")]
     pub fn pin<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Block>
     where
         K: Borrow<Q>,
     {
-        self.pin_as(key, false)
+        match self.look_up(key, false) {
+            Found::Pinned(block) => Some(block),
+            Found::OnDisk(_) | Found::Nothing => None,
+        }
     }
 
-    fn pin_as<Q: Hash + Eq + ?Sized>(&self, key: &Q, a_use: bool) -> Option<Block>
+    fn look_up<Q: Hash + Eq + ?Sized>(&self, key: &Q, a_use: bool) -> Found
     where
         K: Borrow<Q>,
     {
         let mut index = self.0.index.lock();
-        let id = index.find(key)?;
-        let data = index.pin(id, a_use)?;
+        let Some(id) = index.find(key) else {
+            return Found::Nothing;
+        };
+        let data = index.pin(id, a_use);
         drop(index);
-        Some(self.0.block(id, data))
+        data.map_or(Found::OnDisk(id), |data| {
+            Found::Pinned(self.0.block(id, data))
+        })
     }
 
-    /// Whether it has a block with this key. That does not count as a use.
+    /// If the block is on disk, the files that hold it, in order. They let you stream a block that
+    /// does not fit in memory, and they stay readable if it is removed.
+    pub fn files<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Arc<[SpillFile]>>
+    where
+        K: Borrow<Q>,
+    {
+        let index = self.0.index.lock();
+        index.get(index.find(key)?)?.files.clone()
+    }
+
+    /// Whether it has a block with this key, in memory or on disk. That does not count as a use.
     pub fn contains<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> bool
     where
         K: Borrow<Q>,
