@@ -4,7 +4,9 @@
 mod common;
 
 mod addresses;
+mod arrow;
 mod deadlocks;
+mod diagnosis;
 mod disk;
 mod fairness;
 mod leaks;

@@ -210,7 +210,7 @@ fn a_trim_spares_the_neighbours_whatever_the_kernels_page_size() {
                 let kept: Vec<_> = pages.into_iter().step_by(2).collect();
                 pool.trim();
                 assert_eq!(pool.snapshot().warm, 0);
-                assert_eq!(pool.used(), kept.iter().map(Page::capacity).sum());
+                assert_eq!(pool.used(), kept.iter().map(Page::capacity).sum::<usize>());
                 assert!(kept.iter().all(|page| page[..] == vec![0xee; page.len()]));
             },
         );
