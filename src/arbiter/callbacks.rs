@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::ledger::{AccountId, Ledger};
 use crate::report::{Event, Label};
 use crate::sync::atomic::{Ordering::SeqCst, fence};
-use crate::sync::{now, thread_local};
+use crate::sync::{contain, now, thread_local};
 
 /// A consumer, as the pool sees it.
 pub(crate) trait Victim: Send + Sync {
@@ -66,9 +65,9 @@ pub(super) fn in_callback() -> bool {
 /// Returns `None` if `callback` panics.
 pub(crate) fn run_callback<R>(callback: impl FnOnce() -> R) -> Option<R> {
     let outer = IN_CALLBACK.with(|flag| flag.replace(true));
-    let result = panic::catch_unwind(AssertUnwindSafe(callback));
+    let result = contain(callback);
     IN_CALLBACK.with(|flag| flag.set(outer));
-    result.ok()
+    result
 }
 
 /// A figure that falls by what the account frees, and that grants to it do not move.
@@ -102,6 +101,22 @@ impl AccountCell {
             began: now(),
         }
     }
+
+    /// Gives a victim that freed nothing one more try, now that its owner has used the state.
+    /// Memory is charged before it is put there, so the spill may have come between the two.
+    #[cold]
+    pub(crate) fn retry_spill(&self) {
+        self.arbiter.with(|state| {
+            if let Some(spiller) = state.spillers.get_mut(&self.id)
+                && let Some(setback) = &mut spiller.setback
+                && setback.cause.is_none()
+                && !mem::replace(&mut setback.retried, true)
+            {
+                setback.serial = 0;
+                state.queue.wake_all();
+            }
+        });
+    }
 }
 
 impl RunningSpill<'_> {
@@ -118,15 +133,18 @@ impl RunningSpill<'_> {
                 activity.disk_bytes = activity.disk_bytes.saturating_add(disk_bytes);
                 activity.spill_time += duration;
             });
-            let setback = (freed == 0 || cause.is_some()).then(|| Setback {
-                serial: ledger.next_serial(),
-                held: ledger.accounts[id].tally.booked,
-                cause: cause.clone(),
+            let old = state.spillers.get_mut(&id).and_then(|spiller| {
+                let (old, held) = (spiller.setback.take(), ledger.accounts[id].tally.booked);
+                spiller.setback = (freed == 0 || cause.is_some()).then(|| Setback {
+                    serial: ledger.next_serial(),
+                    held,
+                    cause: cause.clone(),
+                    retried: old
+                        .as_ref()
+                        .is_some_and(|old| old.retried && old.held == held),
+                });
+                old
             });
-            let old = state
-                .spillers
-                .get_mut(&id)
-                .map(|spiller| mem::replace(&mut spiller.setback, setback));
             (freed, ledger.label(id), old)
         });
         let error = cause.as_deref();
@@ -246,8 +264,8 @@ fn evict(arbiter: &Arbiter, source: &Source, bytes: usize) -> Option<Reclaimed> 
         .map(Arc::new);
     let (freed, counted) = arbiter.with(|state| {
         state.running -= 1;
-        state.caches_changed();
         let Some(entry) = state.caches.get_mut(&id).filter(|_| exists(&state.ledger)) else {
+            state.caches_changed();
             return (bytes, 0);
         };
         // Evictions that overlap each see the bytes of both go, but count them only once.
@@ -256,6 +274,9 @@ fn evict(arbiter: &Arbiter, source: &Source, bytes: usize) -> Option<Reclaimed> 
         entry.evicting -= 1;
         entry.evictions += u64::from(fall(before, after) > 0);
         entry.evicted_bytes += counted as u64;
+        if fall(before, after) > 0 || cause.is_some() {
+            state.caches_changed();
+        }
         (fall(before, after), counted)
     });
     let (duration, error) = (now() - began, cause.as_deref());

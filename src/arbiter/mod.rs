@@ -13,7 +13,6 @@ mod stall;
 mod state;
 
 use std::mem;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,9 +34,9 @@ use state::State;
 use crate::alloc::{Allocator, Allowance};
 use crate::ledger::Ledger;
 use crate::report::{Event, Listener};
-use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicBool, fence};
+use crate::sync::{Mutex, contain};
 
 /// Runs a job somewhere that it may block.
 pub(crate) type Offload = Box<dyn Fn(Box<dyn FnOnce() + Send>) + Send + Sync>;
@@ -173,8 +172,7 @@ impl Arbiter {
         if self.is_listening() {
             let listeners = self.listeners.lock().clone();
             for (_, listener) in listeners.iter() {
-                // The panic hook has reported it. Unwinding further would fail an innocent task.
-                let _ = panic::catch_unwind(AssertUnwindSafe(|| listener.on_event(event)));
+                contain(|| listener.on_event(event));
             }
         }
     }

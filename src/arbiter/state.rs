@@ -42,6 +42,8 @@ pub(super) struct Setback {
     pub(super) held: usize,
     /// A failure strikes it off whatever it holds. Dropped only outside the lock.
     pub(super) cause: Option<Arc<Error>>,
+    /// Whether it has had its second try with these bytes.
+    pub(super) retried: bool,
 }
 
 pub(super) struct CacheEntry {

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
-use std::{fmt, thread};
+use std::{fmt, mem, thread};
 
 use super::Spill;
 use super::slot::{Slot, Taken};
@@ -37,6 +37,8 @@ pub struct Guard<'a, T: Spill> {
     /// Empty while a request has the state unlocked. If that request's future is dropped, the next
     /// use locks again.
     taken: OnceLock<Taken<T>>,
+    /// Whether a destructor made it during a panic, which then does not interrupt its work.
+    unwinding: bool,
 }
 
 impl<'a, T: Spill> Guard<'a, T> {
@@ -45,13 +47,18 @@ impl<'a, T: Spill> Guard<'a, T> {
         Self {
             slot,
             taken: OnceLock::new(),
+            unwinding: thread::panicking(),
         }
     }
 
     #[inline]
     fn unlock(&mut self) {
-        if let Some(taken) = self.taken.take() {
+        if let Some(mut taken) = self.taken.take() {
+            let retry = mem::take(&mut taken.fruitless);
             self.slot.put_back(taken);
+            if retry {
+                self.slot.account.0.retry_spill();
+            }
         }
     }
 
@@ -330,7 +337,7 @@ impl<T: Spill> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         if let Some(taken) = self.taken.get_mut() {
             // Half-changed state must not be written out as if it were whole.
-            taken.poisoned |= thread::panicking();
+            taken.poisoned |= thread::panicking() && !self.unwinding;
         }
         self.unlock();
     }

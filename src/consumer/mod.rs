@@ -94,10 +94,18 @@ impl<T: Spill> Consumer<T> {
 
 impl<T: Spill> Drop for Consumer<T> {
     fn drop(&mut self) {
+        /// Withdraws the victim even if the state's destructor panics.
+        struct Withdraw<'a>(&'a Account);
+        impl Drop for Withdraw<'_> {
+            fn drop(&mut self) {
+                self.0.0.set_victim(None);
+            }
+        }
+
         // The state is dropped here, not by a spilling thread some time later, and before waiters
         // are told that it can no longer be spilled, so that they find its memory free.
+        let _withdraw = Withdraw(&self.slot.account);
         drop(self.slot.take());
-        self.slot.account.0.set_victim(None);
     }
 }
 

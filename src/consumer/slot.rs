@@ -32,6 +32,8 @@ pub(super) struct Taken<T> {
     pub(super) poisoned: bool,
     /// How often its callback has run.
     pub(super) spills: u64,
+    /// Whether a spill has freed nothing since the owner last unlocked.
+    pub(super) fruitless: bool,
 }
 
 impl<T: Spill> Slot<T> {
@@ -40,6 +42,7 @@ impl<T: Spill> Slot<T> {
             state: Box::new(state),
             poisoned: false,
             spills: 0,
+            fruitless: false,
         });
         Self {
             account,
@@ -165,6 +168,7 @@ impl<T: Spill> Victim for Slot<T> {
             result.unwrap_or_else(|| Err(self.poisoned())),
             disk_bytes.into_inner(),
         );
+        taken.fruitless = reclaimed.freed == 0;
         self.put_back(taken);
         drop(running);
         Some(reclaimed)

@@ -10,7 +10,8 @@ pub trait Spill: Send + 'static {
     /// Frees memory by dropping pages and shrinking reservations.
     ///
     /// It may free more or less than [`SpillRequest::bytes`]. The pool measures what was freed, and
-    /// does not ask again for the same request if that was nothing.
+    /// if that was nothing, asks again for the same request only when the consumer holds more, or
+    /// one more time after its owner has used it.
     ///
     /// It runs on any thread, with no lock of the pool held. The one rule: it must not wait for a
     /// lock of yours that is held while memory is asked for. Requests made from it never wait or

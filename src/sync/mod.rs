@@ -5,8 +5,23 @@
 
 mod signal;
 
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 pub(crate) use primitives::{Condvar, Mutex, atomic, now, spawn, thread_local};
 pub(crate) use signal::Signal;
+
+/// Runs one user's code on behalf of another, and returns `None` if it panics. The panic hook has
+/// reported that, and unwinding further would fail an innocent task in the middle of its books.
+pub(crate) fn contain<R>(foreign: impl FnOnce() -> R) -> Option<R> {
+    let discard = |payload| {
+        // The payload's destructor is the user's code too.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
+    };
+    catch_unwind(AssertUnwindSafe(foreign))
+        .map_err(discard)
+        .ok()
+}
 
 #[cfg(not(pagepool_loom))]
 mod primitives {

@@ -3,12 +3,13 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
-use std::task::{Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
 use futures_timer::Delay;
 
-use super::{Condvar, Mutex, now};
+use super::{Condvar, Mutex, contain, now};
 
 /// A wake-up for one sleeper. A notification that comes before the wait is kept for it.
 #[derive(Debug, Default)]
@@ -33,7 +34,7 @@ impl Signal {
         };
         self.notified.notify_all();
         if let Some(waker) = waker {
-            waker.wake();
+            contain(|| waker.wake());
         }
     }
 
@@ -58,10 +59,22 @@ impl Signal {
             };
             match &mut timer {
                 _ if notified => Poll::Ready(()),
-                Some(timer) => Pin::new(timer).poll(context),
+                Some(timer) => {
+                    let waker = Waker::from(Arc::new(Contained(context.waker().clone())));
+                    Pin::new(timer).poll(&mut Context::from_waker(&waker))
+                }
                 None => Poll::Pending,
             }
         })
         .await;
+    }
+}
+
+/// Keeps a waker's panic from ending the timer's thread, which the whole process shares.
+struct Contained(Waker);
+
+impl Wake for Contained {
+    fn wake(self: Arc<Self>) {
+        contain(|| self.0.wake_by_ref());
     }
 }

@@ -86,8 +86,9 @@ pub(super) struct Search {
     spark: spark::Progress,
 }
 
+#[derive(Default)]
 pub(super) struct Survey {
-    /// The caches' epoch when it began.
+    /// The caches' epoch when it began. With none it is never stale, so a failure is not repeated.
     pub(super) epoch: Option<u64>,
     pub(super) sources: Vec<Source>,
 }
@@ -228,23 +229,23 @@ impl Search {
     }
 
     fn evict(&mut self, bytes: usize) -> Step {
-        // An empty survey that is never stale: if this comes to nothing, it is not tried again.
-        let spent = self.survey.replace(Survey {
-            epoch: None,
-            sources: Vec::new(),
-        });
+        // This leaves the survey empty: if it comes to nothing, it is not tried again until the
+        // caches change, as they do when a block that was pinned just in time is unpinned.
+        let survey = self.survey.get_or_insert_default();
+        let sources = std::mem::take(&mut survey.sources);
         self.evicting = true;
-        Step::Run(Job::Evict {
-            sources: spent.map(|survey| survey.sources).unwrap_or_default(),
-            bytes,
-        })
+        Step::Run(Job::Evict { sources, bytes })
     }
 
     pub(super) fn absorb(&mut self, reclaimed: Option<Reclaimed>) {
         self.jobs_run += usize::from(reclaimed.is_some());
         let Reclaimed { freed, failure } = reclaimed.unwrap_or_default();
-        if std::mem::take(&mut self.evicting) && failure.is_none() && freed > 0 {
-            self.survey = None;
+        if std::mem::take(&mut self.evicting) {
+            if failure.is_some() {
+                self.survey = Some(Survey::default());
+            } else if freed > 0 {
+                self.survey = None;
+            }
         }
         self.freed += freed;
         self.last_freed = freed;
