@@ -7,7 +7,7 @@ use crate::{Account, Error, Page, Request, Reservation, Result};
 
 /// A page is rounded up to the kernel's page size, usually 4 KiB. From this size on, that wastes
 /// at most a sixteenth.
-const SMALLEST_PAGE: usize = 64 << 10;
+pub(super) const SMALLEST_PAGE: usize = 64 << 10;
 
 #[derive(Debug)]
 pub(super) enum Data {
@@ -52,6 +52,11 @@ impl Data {
             Self::Page(page) => page,
             Self::Heap(bytes, _) => bytes,
         }
+    }
+
+    pub(super) fn filled(mut self, bytes: &[u8]) -> Result<Self> {
+        self.writer().write_all(bytes)?;
+        Ok(self)
     }
 
     /// What dropping it gives back to the pool.

@@ -53,7 +53,7 @@ impl<K: Key> BlockStore<K> {
         let space = match disk {
             Some(space) if options.level == Level::DiskOnly => space,
             _ => match Data::allocate(store.memory.blocks(), bytes.len(), options.group) {
-                Ok(data) => return self.fill(key, options, data, bytes),
+                Ok(data) => return Ok(store.keep_in_memory(key, options, data.filled(bytes)?)),
                 Err(refusal) => disk.ok_or(refusal)?,
             },
         };
@@ -77,7 +77,9 @@ impl<K: Key> BlockStore<K> {
         let space = match disk {
             Some(space) if options.level == Level::DiskOnly => space,
             _ => match Data::allocate_async(store.memory.blocks(), len, options.group).await {
-                Ok(data) => return self.fill(key, options, data, bytes.as_ref()),
+                Ok(data) => {
+                    return Ok(store.keep_in_memory(key, options, data.filled(bytes.as_ref())?));
+                }
                 Err(refusal) => disk.ok_or(refusal)?,
             },
         };
@@ -85,11 +87,6 @@ impl<K: Key> BlockStore<K> {
         let write = move || space.write_all(bytes.as_ref());
         let file = store.memory.offload(write).await??;
         Ok(store.keep_on_disk(key, options, [file].into()))
-    }
-
-    fn fill(&self, key: K, options: BlockOptions, mut data: Data, bytes: &[u8]) -> Result<Stored> {
-        data.writer().write_all(bytes)?;
-        Ok(self.0.keep_in_memory(key, options, data))
     }
 
     /// Starts a block whose size is not known yet.

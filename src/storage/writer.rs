@@ -1,5 +1,6 @@
 //! Building a block whose size is not known, which Spark calls unrolling.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -16,6 +17,10 @@ const LARGEST_PART: usize = 1 << 20;
 /// Otherwise the parts are this large, charged or not, so that a full pool does not turn every
 /// record into a file of its own.
 const SMALLEST_PART: usize = 64 << 10;
+/// `malloc` keeps freed memory resident, where the pool cannot give it to a task, so a finished
+/// block is better off in a page. Above 32 MiB glibc gives a buffer a mapping of its own
+/// (`DEFAULT_MMAP_THRESHOLD_MAX` in mallopt(3)), and the copy is not worth its room.
+const WORTH_A_PAGE: RangeInclusive<usize> = data::SMALLEST_PAGE..=32 << 20;
 
 /// A block that is being built. See [`BlockStore::writer`](super::BlockStore::writer).
 ///
@@ -116,16 +121,25 @@ impl<K: Key> BlockWriter<K> {
     /// Stores the block, and gives back the memory that it turned out not to need. It replaces
     /// any block that has the same key.
     ///
+    /// A block of 64 KiB to 32 MiB is moved into a page if room can be made, which may evict.
+    ///
     /// # Errors
     ///
     /// [`Error::Disk`], with the writer, if its last part could not be written.
     #[expect(clippy::result_large_err, reason = "the writer is moved either way")]
     pub fn finish(mut self) -> Result<Stored, Rejected<Self>> {
-        let mut written = Ok(());
         if self.has_last_part() {
-            written = self.write_part()().map(|file| self.add_part(file));
+            match self.write_part()() {
+                Ok(file) => self.add_part(file),
+                Err(error) => return Err(Rejected { error, value: self }),
+            }
         }
-        self.store(written)
+        let (len, mut page) = (self.buffer.len(), None);
+        self.shrink_to_fit();
+        if WORTH_A_PAGE.contains(&len) {
+            page = Data::allocate(self.store.memory.blocks(), len, self.options.group).ok();
+        }
+        Ok(self.enter(page))
     }
 
     /// The async form of [`finish`](Self::finish).
@@ -134,11 +148,18 @@ impl<K: Key> BlockWriter<K> {
     ///
     /// As for `finish`.
     pub async fn finish_async(mut self) -> Result<Stored, Rejected<Self>> {
-        let mut written = Ok(());
-        if self.has_last_part() {
-            written = self.write_part_async().await;
+        if self.has_last_part()
+            && let Err(error) = self.write_part_async().await
+        {
+            return Err(Rejected { error, value: self });
         }
-        self.store(written)
+        let (len, mut page) = (self.buffer.len(), None);
+        self.shrink_to_fit();
+        if WORTH_A_PAGE.contains(&len) {
+            let (blocks, group) = (self.store.memory.blocks(), self.options.group);
+            page = Data::allocate_async(blocks, len, group).await.ok();
+        }
+        Ok(self.enter(page))
     }
 
     /// The bytes that it has taken.
@@ -229,21 +250,23 @@ impl<K: Key> BlockWriter<K> {
         let _ = self.charge.try_grow(more);
     }
 
-    #[expect(clippy::result_large_err, reason = "the writer is moved either way")]
-    fn store(mut self, written: Result<()>) -> Result<Stored, Rejected<Self>> {
-        if let Err(error) = written {
-            return Err(Rejected { error, value: self });
-        }
+    fn shrink_to_fit(&mut self) {
+        Arc::make_mut(&mut self.buffer).shrink_to_fit();
+        self.charge.truncate(self.buffer.len());
+    }
+
+    fn enter(mut self, page: Option<Data>) -> Stored {
         let (store, options) = (self.store, self.options);
         if self.to_disk {
-            return Ok(store.keep_on_disk(self.key, options, self.files.into()));
+            return store.keep_on_disk(self.key, options, self.files.into());
         }
-        let mut bytes = Arc::unwrap_or_clone(self.buffer);
-        bytes.shrink_to_fit();
-        self.charge.truncate(bytes.len());
+        if let Some(Ok(page)) = page.map(|page| page.filled(&self.buffer)) {
+            return store.keep_in_memory(self.key, options, page);
+        }
         let adopted = store.memory.blocks().adopt(&mut self.charge);
         adopted.expect("both accounts are the store's");
-        Ok(store.keep_in_memory(self.key, options, Data::Heap(bytes, self.charge)))
+        let bytes = Arc::unwrap_or_clone(self.buffer);
+        store.keep_in_memory(self.key, options, Data::Heap(bytes, self.charge))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use pagepool::storage::Level::{DiskOnly, MemoryAndDisk, MemoryOnly};
 use pagepool::storage::{BlockWriter, Stored};
-use pagepool::{Error, Rejected};
+use pagepool::{Error, MemoryPool, Rejected};
 
 use crate::common::*;
 use crate::rig::*;
@@ -26,6 +26,20 @@ fn a_block_appears_when_it_is_finished_and_is_then_charged_exactly_and_evictable
         assert!(matches!(writer.finish(), Ok(Stored::Memory(_))));
         rig.assert_reads(1, 100_000);
         assert_eq!(rig.pool.reclaim(MIB).unwrap(), 100_000);
+    });
+}
+
+#[test]
+fn a_finished_block_moves_into_a_page_that_tasks_can_reuse_if_there_is_room_for_both() {
+    with_store_on(MemoryPool::builder().limit(8 * MIB), |rig| {
+        for (len, warm) in [(5 * MIB, 0), (MIB, MIB)] {
+            let mut writer = rig.store.writer(1, MemoryOnly).unwrap();
+            writer.append(&content(1, len)).unwrap();
+            writer.finish().unwrap();
+            rig.assert_reads(1, len);
+            assert!(rig.pool.used() == len && rig.store.remove(&1));
+            assert_eq!(rig.pool.snapshot().warm.min(MIB), warm);
+        }
     });
 }
 
