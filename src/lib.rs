@@ -5,6 +5,7 @@ pub mod alloc;
 pub mod collections;
 pub mod config;
 pub mod observe;
+pub mod operators;
 pub mod report;
 pub mod spill;
 pub mod storage;

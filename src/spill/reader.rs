@@ -58,6 +58,13 @@ impl<B: BorrowMut<SpillBuffer>> SpillReader<B> {
         }
     }
 
+    /// Goes back to `position` in the file, if it is past that: to the start of a record whose read
+    /// failed half way, for example.
+    pub fn rewind_to(&mut self, position: u64) {
+        self.unread.start = position.min(self.position());
+        (self.window, self.stream) = (0..0, None);
+    }
+
     #[cold]
     fn refill(&mut self) -> Result<(), DiskError> {
         self.window = 0..0;

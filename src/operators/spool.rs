@@ -1,0 +1,167 @@
+//! The spillable state that the operators share: records in memory, and sorted runs on disk.
+
+use std::io::Write;
+
+use super::Order;
+use super::merge::Merge;
+use super::records::{Part, Store};
+use super::run::{Run, buffer_size_for};
+use crate::spill::{SpillBuffer, SpillSpace};
+use crate::{Error, Guard, Page, Request, Result, Spill, SpillRequest};
+
+/// What makes a spool a sorter, an aggregator or a partition writer.
+pub(super) trait Rule: Send + 'static {
+    type Store: Store;
+    /// Whether output must be in order even when there is nothing to merge.
+    const IS_ORDERED: bool = true;
+
+    fn order(&self) -> &impl Order;
+    fn sort(&self, store: &mut Self::Store);
+
+    /// Folds `next` into the record before it in the output if they belong together, and says so.
+    #[inline]
+    fn absorb(&self, _last: &mut [u8], _next: &[u8]) -> bool {
+        false
+    }
+}
+
+pub(super) struct Spool<R: Rule> {
+    pub(super) rule: R,
+    pub(super) store: R::Store,
+    pub(super) space: SpillSpace,
+    /// Held whenever there are records in memory, and only then, so a spill frees everything.
+    workspace: Option<SpillBuffer>,
+    /// Whether input has ended, and the records are in their final order.
+    sealed: bool,
+    /// The runs that are not in `merge`.
+    pub(super) runs: Vec<Run>,
+    pub(super) merge: Option<Merge>,
+}
+
+#[derive(Clone, Copy)]
+enum Need {
+    Workspace,
+    Store(Part),
+}
+
+impl<R: Rule> Spool<R> {
+    pub(super) fn new(rule: R, store: R::Store, space: &SpillSpace) -> Self {
+        Self {
+            rule,
+            store,
+            space: space.clone(),
+            workspace: None,
+            sealed: false,
+            runs: Vec::new(),
+            merge: None,
+        }
+    }
+
+    fn lacks(&self, len: u32) -> Option<(Need, Request)> {
+        let (part, request) = self.store.lacks(len)?;
+        let size = buffer_size_for(self.store.records().held);
+        if self
+            .workspace
+            .as_ref()
+            .is_none_or(|workspace| workspace.len() < size)
+        {
+            return Some((Need::Workspace, size.into()));
+        }
+        Some((Need::Store(part), request))
+    }
+
+    fn add(&mut self, need: Need, page: Page) -> Result<()> {
+        match need {
+            Need::Workspace => self.workspace = Some(SpillBuffer::new(page)),
+            Need::Store(part) => self.store.add(part, page)?,
+        }
+        Ok(())
+    }
+
+    /// Ends the input.
+    pub(super) fn seal(&mut self) {
+        self.store.seal();
+        if R::IS_ORDERED || !self.runs.is_empty() {
+            self.rule.sort(&mut self.store);
+        }
+        self.sealed = true;
+    }
+
+    pub(super) fn close_merge(&mut self) {
+        self.runs
+            .extend(self.merge.take().into_iter().flat_map(Merge::close));
+    }
+
+    pub(super) fn free_memory(&mut self) {
+        self.store.clear();
+        self.workspace = None;
+    }
+}
+
+impl<R: Rule> Spill for Spool<R> {
+    fn spill(&mut self, request: SpillRequest<'_>) -> Result<()> {
+        self.close_merge();
+        if let Some(workspace) = &mut self.workspace
+            && !self.store.records().entries().is_empty()
+        {
+            if !self.sealed {
+                self.rule.sort(&mut self.store);
+            }
+            let records = self.store.records();
+            let mut writer = self.space.writer(workspace)?;
+            let mut written = 0;
+            while let Some(frame) = records.frame(written) {
+                records.prefetch(written);
+                writer.write_all(frame)?;
+                written += 1;
+            }
+            let file = writer.finish()?;
+            request.record_disk_bytes(file.disk_size());
+            self.runs.push(Run::new(file, records.largest_frame));
+        }
+        self.free_memory();
+        Ok(())
+    }
+}
+
+/// Lets a waiting request have its spill, in a stretch of work that may ask for nothing.
+#[inline]
+pub(super) fn give_way<R: Rule>(spool: &mut Guard<'_, Spool<R>>) -> Result<()> {
+    if spool.spill_requested() {
+        spool.spill()
+    } else {
+        Ok(())
+    }
+}
+
+/// Makes room for a record of `len` bytes. The store may be empty afterwards.
+#[inline]
+pub(super) fn make_room<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> Result<()> {
+    if spool.store.lacks(len).is_none() {
+        Ok(())
+    } else {
+        grow(spool, len)
+    }
+}
+
+#[cold]
+fn grow<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> Result<()> {
+    let attempt =
+        |spool: &mut Guard<'_, Spool<R>>| spool.make_room(|spool| spool.lacks(len), Spool::add);
+    let result = attempt(spool).or_else(|error| {
+        // An empty store asks for smaller pages, and has numbers for them.
+        let outgrown = matches!(
+            error,
+            Error::PageTooLarge { .. } | Error::PageTableFull | Error::OutOfMemory(_)
+        );
+        if !outgrown || error.is_retryable() || spool.store.records().entries().is_empty() {
+            return Err(error);
+        }
+        spool.spill()?;
+        attempt(spool)
+    });
+    if result.is_err() && spool.store.records().entries().is_empty() {
+        spool.free_memory();
+    }
+    result
+}

@@ -1,0 +1,375 @@
+//! Each operator gives the standard collections' answer, whatever the memory pressure.
+
+mod common;
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use common::{KIB, MIB, assert_empty, out_of_memory};
+use fastrand::Rng;
+use pagepool::alloc::Heap;
+use pagepool::operators::{
+    Aggregator, BytesMap, Bytewise, ExternalSorter, MergedRecords, Order, PackedPointer,
+    PartitionFile, PartitionWriter, SortedRecords,
+};
+use pagepool::spill::{Compression, SpillSpace};
+use pagepool::{Error, MemoryPool, PageAddress, Policy, Refusal, TaskMemoryManager};
+
+/// A small pool whose consumers are spilled at random moments.
+struct Trial {
+    rng: Rng,
+    pool: MemoryPool,
+    task: TaskMemoryManager,
+    space: SpillSpace,
+}
+
+impl Trial {
+    fn each(test: impl Fn(&mut Self)) {
+        for seed in 0..18 {
+            println!("seed {seed}");
+            let mut rng = Rng::with_seed(seed);
+            let policy = [Policy::Cooperative, Policy::Spark][seed as usize % 2];
+            let pool = MemoryPool::builder()
+                .policy(policy)
+                .limit(rng.usize(MIB..3 * MIB));
+            let pool = if rng.bool() {
+                pool.allocator(Heap)
+            } else {
+                pool
+            }
+            .build()
+            .unwrap();
+            let compression = if seed % 5 == 0 {
+                Compression::Lz4
+            } else {
+                Compression::None
+            };
+            let space = SpillSpace::builder()
+                .compression(compression)
+                .build()
+                .unwrap();
+            let mut trial = Self {
+                rng,
+                task: pool.task("trial"),
+                pool,
+                space,
+            };
+            test(&mut trial);
+            assert_eq!(trial.space.used(), 0);
+            assert!(trial.task.finish().leaks.is_empty());
+            assert_empty(&trial.pool);
+        }
+    }
+
+    /// Keys of one of several shapes, with a few empty and a few huge ones among them.
+    fn keys(&mut self) -> Vec<Vec<u8>> {
+        let (rng, shape) = (&mut self.rng.fork(), self.rng.u8(..5));
+        let key = |_| match (rng.u32(..1000), shape) {
+            (0, _) => vec![rng.u8(..2); rng.usize(70_000..70_003)],
+            (1..10, _) => Vec::new(),
+            (_, 0) => Vec::from_iter((0..rng.usize(..12)).map(|_| [0, 0, 255][rng.usize(..3)])),
+            (_, 1) => format!("{}{}", "shared/".repeat(rng.usize(36..40)), rng.u16(..)).into(),
+            (..900, 2) => b"the hot key".to_vec(),
+            (_, 3) => vec![255; rng.usize(6..10)],
+            _ => rng.u64(..).to_le_bytes().repeat(rng.usize(1..40)),
+        };
+        Vec::from_iter((0..self.rng.usize(..7000)).map(key))
+    }
+
+    fn press(&mut self, one_in: u32) {
+        if self.rng.u32(..one_in) == 0 {
+            self.pool.reclaim(self.pool.limit()).unwrap();
+        }
+    }
+}
+
+fn sort(trial: &mut Trial, records: &[Vec<u8>]) -> SortedRecords {
+    let mut sorter = ExternalSorter::new(&trial.task, "sort", &trial.space, Bytewise);
+    for batch in records.chunks(50) {
+        sorter.extend(batch).unwrap();
+        trial.press(8);
+    }
+    sorter.finish().unwrap()
+}
+
+#[test]
+fn the_sorter_agrees_with_sorting_a_vec() {
+    Trial::each(|trial| {
+        let mut records = trial.keys();
+        let mut sorted = sort(trial, &records);
+        records.sort();
+        for record in &records {
+            assert_eq!(sorted.next_record().unwrap(), Some(&record[..]));
+            trial.press(1000);
+        }
+        assert_eq!(sorted.next_record().unwrap(), None);
+        assert_eq!(sorted.next_record().unwrap(), None);
+        assert_eq!((trial.pool.used(), trial.space.used()), (0, 0));
+    });
+}
+
+#[test]
+fn the_outputs_of_any_number_of_sorters_merge() {
+    Trial::each(|trial| {
+        let inputs = Vec::from_iter((0..trial.rng.usize(..4)).map(|_| trial.keys()));
+        let outputs = inputs
+            .iter()
+            .map(|input| sort(trial, &input[..input.len() / 4]));
+        let mut merged = MergedRecords::new(outputs, Bytewise);
+        let mut records = Vec::from_iter(inputs.iter().flat_map(|input| &input[..input.len() / 4]));
+        records.sort();
+        for record in records {
+            assert_eq!(merged.next_record().unwrap(), Some(&record[..]));
+        }
+        assert_eq!(merged.next_record().unwrap(), None);
+        assert_eq!(merged.next_record().unwrap(), None);
+    });
+}
+
+#[test]
+fn the_callers_comparison_decides_ties() {
+    struct ShortestThenDescending;
+    impl Order for ShortestThenDescending {
+        fn prefix(&self, record: &[u8]) -> u64 {
+            record.len() as u64
+        }
+        fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
+            b.cmp(a)
+        }
+    }
+    Trial::each(|trial| {
+        let mut records = trial.keys();
+        records.truncate(2000);
+        let mut sorter =
+            ExternalSorter::new(&trial.task, "sort", &trial.space, ShortestThenDescending);
+        for record in &records {
+            sorter.push(record).unwrap();
+            trial.press(500);
+        }
+        let mut sorted = sorter.finish().unwrap();
+        records.sort_by(|a, b| a.len().cmp(&b.len()).then(b.cmp(a)));
+        for record in &records {
+            assert_eq!(sorted.next_record().unwrap(), Some(&record[..]));
+        }
+    });
+}
+
+fn add(sum: &mut [u8], more: &[u8]) {
+    let number = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());
+    sum.copy_from_slice(&(number(sum) + number(more)).to_le_bytes());
+}
+
+#[test]
+fn the_aggregator_agrees_with_a_hash_map() {
+    Trial::each(|trial| {
+        let mut expected = HashMap::<Vec<u8>, u64>::new();
+        let mut sums = Aggregator::new(&trial.task, "sum", &trial.space, add);
+        let one_in = [300, u32::MAX][trial.rng.usize(..2)];
+        for key in trial.keys() {
+            let value = trial.rng.u64(..1000);
+            sums.push(&key, &value.to_le_bytes()).unwrap();
+            *expected.entry(key).or_default() += value;
+            trial.press(one_in);
+        }
+        let mut groups = sums.finish().unwrap();
+        while let Some((key, sum)) = groups.next_group().unwrap() {
+            assert_eq!(sum, expected.remove(key).unwrap().to_le_bytes());
+            trial.press(500);
+        }
+        assert!(expected.is_empty());
+    });
+}
+
+#[test]
+fn the_map_agrees_with_a_hash_map_and_keeps_its_entries_when_refused() {
+    Trial::each(|trial| {
+        let mut map = BytesMap::new(trial.task.account("map"));
+        let mut expected = HashMap::<Vec<u8>, Vec<u8>>::new();
+        for key in trial.keys() {
+            let first = vec![1; trial.rng.usize(..300)];
+            let outcome = if trial.rng.bool() {
+                map.get_or_insert(&key, &first)
+            } else {
+                map.try_get_or_insert(&key, &first)
+            };
+            match outcome {
+                Ok((value, is_new)) => {
+                    assert_eq!(is_new, !expected.contains_key(&key));
+                    let theirs = expected.entry(key).or_insert(first);
+                    assert_eq!(value, theirs);
+                    trial.rng.fill(theirs);
+                    value.copy_from_slice(theirs);
+                }
+                Err(Error::OutOfMemory(_)) => assert_eq!(map.get_mut(&key), None),
+                Err(error) => panic!("{error}"),
+            }
+        }
+        assert_eq!(
+            (map.len(), map.iter().len()),
+            (expected.len(), expected.len())
+        );
+        assert!(map.iter().all(|(key, value)| expected[key] == value));
+        assert!(
+            expected
+                .iter()
+                .all(|(key, value)| map.get(key) == Some(value))
+        );
+        let data: usize = expected
+            .iter()
+            .map(|(key, value)| key.len() + value.len())
+            .sum();
+        assert!(
+            trial.pool.used() >= data + 33 * map.len(),
+            "the table and the index are charged"
+        );
+        map.clear();
+        assert_eq!((map.get(b""), trial.pool.used()), (None, 0));
+    });
+}
+
+#[test]
+fn records_come_back_by_partition_as_a_stream_and_from_a_file() {
+    Trial::each(|trial| {
+        let numbers = [0, 1, 2, 70_000, PackedPointer::MAX_PARTITION];
+        let numbers = &numbers[trial.rng.usize(..5)..];
+        let records = trial.keys().into_iter();
+        let mut expected =
+            Vec::from_iter(records.map(|record| (*trial.rng.choice(numbers).unwrap(), record)));
+        let mut writer = PartitionWriter::new(&trial.task, "shuffle", &trial.space);
+        for (partition, record) in &expected {
+            writer.push(*partition, record).unwrap();
+            trial.press(400);
+        }
+        let (mut stream, mut found) = (writer.finish().unwrap(), Vec::new());
+        if trial.rng.bool() {
+            while let Some((partition, record)) = stream.next_record().unwrap() {
+                found.push((partition, record.to_vec()));
+                trial.press(1000);
+            }
+            assert!(found.is_sorted_by_key(|(partition, _)| partition));
+        } else {
+            let account = trial.task.account("file");
+            let file = PartitionFile::write(stream, &account, &trial.space).unwrap();
+            for &partition in numbers.iter().chain(&[9]).rev() {
+                let mut reader = file.read(partition, &account).unwrap();
+                while let Some(record) = reader.next_record().unwrap() {
+                    found.push((partition, record.to_vec()));
+                }
+            }
+        }
+        found.sort();
+        expected.sort();
+        assert!(found == expected);
+    });
+}
+
+#[test]
+fn a_packed_pointer_refuses_what_does_not_fit() {
+    let address = |page: u64, offset: u64| PageAddress::from_bits(page << 51 | offset);
+    let highest = PackedPointer::new((1 << 24) - 1, address(8191, (1 << 27) - 1)).unwrap();
+    assert_eq!(highest.to_bits(), u64::MAX);
+    assert_eq!(
+        PackedPointer::new(3, address(2, 1)).unwrap().to_bits(),
+        3 << 40 | 2 << 27 | 1
+    );
+    let overflow = |partition, offset| match PackedPointer::new(partition, address(0, offset)) {
+        Err(Error::FieldOverflow { field, .. }) => field,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(
+        (overflow(1 << 24, 0), overflow(0, 1 << 27)),
+        ("partition", "offset")
+    );
+
+    let pool = MemoryPool::builder().limit(MIB).build().unwrap();
+    let mut writer =
+        PartitionWriter::new(&pool.task("map"), "shuffle", &SpillSpace::new().unwrap());
+    assert!(matches!(
+        writer.push(1 << 24, b"x"),
+        Err(Error::FieldOverflow { .. })
+    ));
+    assert_eq!(pool.used(), 0);
+}
+
+fn count_sorted(mut sorted: SortedRecords) -> usize {
+    let (mut count, mut last) = (0, Vec::new());
+    while let Some(record) = sorted.next_record().unwrap() {
+        assert!(&last[..] <= record);
+        (count, last) = (count + 1, record.to_vec());
+    }
+    count
+}
+
+#[test]
+fn a_record_larger_than_the_pool_is_refused_and_the_rest_are_kept() {
+    let pool = MemoryPool::builder().limit(MIB).build().unwrap();
+    let mut sorter = ExternalSorter::new(
+        &pool.task("sort"),
+        "rows",
+        &SpillSpace::new().unwrap(),
+        Bytewise,
+    );
+    let huge = vec![0; 2 * MIB];
+    assert_eq!(out_of_memory(sorter.push(&huge)).refusal, Refusal::TooLarge);
+    assert_eq!(pool.used(), 0);
+    sorter.push(b"b").unwrap();
+    assert_eq!(out_of_memory(sorter.push(&huge)).refusal, Refusal::TooLarge);
+    sorter.push(b"a").unwrap();
+    assert_eq!(count_sorted(sorter.finish().unwrap()), 2);
+}
+
+#[test]
+fn a_sort_works_in_the_documented_minimum() {
+    for largest in [100, 20 * KIB, 500 * KIB] {
+        let pool = MemoryPool::builder()
+            .limit(320 * KIB + 3 * largest)
+            .allocator(Heap)
+            .build()
+            .unwrap();
+        let mut sorter = ExternalSorter::new(
+            &pool.task("sort"),
+            "rows",
+            &SpillSpace::new().unwrap(),
+            Bytewise,
+        );
+        let count = (10 * pool.limit() / largest).min(20_000);
+        sorter
+            .extend((0..count).map(|number| vec![(number * 37) as u8; largest]))
+            .unwrap();
+        assert_eq!(count_sorted(sorter.finish().unwrap()), count);
+    }
+}
+
+#[test]
+fn an_index_past_the_largest_page_or_a_full_page_table_causes_a_spill() {
+    let builder = || MemoryPool::builder().limit(64 * MIB).allocator(Heap);
+    for pool in [builder().largest_page(256 * KIB), builder().page_size(16)] {
+        let task = pool.build().unwrap().task("sort");
+        let space = SpillSpace::new().unwrap();
+        let mut sorter = ExternalSorter::new(&task, "rows", &space, Bytewise);
+        sorter
+            .extend((0..20_000_u32).map(u32::to_le_bytes))
+            .unwrap();
+        assert!(space.used() > 0);
+        assert_eq!(count_sorted(sorter.finish().unwrap()), 20_000);
+    }
+}
+
+#[test]
+fn output_that_is_being_read_gives_its_memory_to_another_task() {
+    let (pool, space) = (
+        MemoryPool::builder().limit(8 * MIB).build().unwrap(),
+        SpillSpace::new().unwrap(),
+    );
+    let mut sorter = ExternalSorter::new(&pool.task("sort"), "rows", &space, Bytewise);
+    sorter
+        .extend((0..5000_u64).map(|number| number.to_le_bytes().repeat(128)))
+        .unwrap();
+    let mut sorted = sorter.finish().unwrap();
+    let first = sorted.next_record().unwrap().unwrap();
+    assert_eq!(space.used(), 0);
+    let _newcomer = pool.task("join").reserve(7 * MIB).unwrap();
+    assert_eq!(first, [0; 1024]);
+    assert!(space.used() > 0);
+    assert_eq!(count_sorted(sorted), 4999);
+}
