@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::callbacks::{self, Job, Reclaimed};
+use super::offload::Offloaded;
 use super::plan::{Goal, Search, Step, Turn};
 use super::queue::{Verdict, Waiter};
 use super::state::State;
@@ -13,7 +14,7 @@ use super::{Arbiter, reports};
 use crate::error::{Error, Refusal, Result};
 use crate::ledger::Status;
 use crate::report::Event;
-use crate::sync::{self, Mutex, Signal, now};
+use crate::sync::{Signal, now};
 
 /// How long a request holds out for a good victim that is busy, and how long a waiting holder keeps
 /// its place in line. An operator's batch takes well under this, and a query well over.
@@ -44,6 +45,8 @@ pub(crate) struct Claim<'a> {
     /// When it joined the queue, and what wakes it, while it is there.
     queued: Option<(Instant, Arc<Signal>)>,
     slept: Option<Duration>,
+    /// Whether its jobs run on another thread.
+    offloads: bool,
     search: Search,
 }
 
@@ -71,6 +74,7 @@ impl<'a> Claim<'a> {
             ticket: 0,
             queued: None,
             slept: None,
+            offloads: false,
             search: Search::default(),
         }
     }
@@ -92,14 +96,13 @@ impl<'a> Claim<'a> {
     }
 
     pub(crate) async fn run_async(mut self) -> Result<usize> {
+        self.offloads = true;
         loop {
             match self.advance() {
                 Next::Done(result) => return result,
                 Next::Survey => self.survey(),
                 Next::Run(job) => {
-                    let arbiter = self.arbiter.clone();
-                    let reclaimed: Option<Reclaimed> =
-                        offload(self.arbiter, move || job.run(&arbiter)).await?;
+                    let reclaimed = self.await_job(job).await?;
                     self.search.absorb(reclaimed);
                 }
                 Next::Sleep(signal, until) => {
@@ -109,6 +112,35 @@ impl<'a> Claim<'a> {
                 }
             }
         }
+    }
+
+    /// The job may be stuck in the hook's queue or on a slow disk, so a task's request leaves it
+    /// running if the deadline passes or the task is cancelled.
+    async fn await_job(&self, job: Job) -> Result<Option<Reclaimed>> {
+        let (since, signal) = self.queued.clone().expect("a claim with a job is queued");
+        let arbiter = self.arbiter.clone();
+        let job = Offloaded::start(self.arbiter, signal.clone(), move || job.run(&arbiter))?;
+        let deadline = since
+            .checked_add(self.timeout)
+            .filter(|_| self.times_out_jobs());
+        loop {
+            signal.wait_async(deadline).await;
+            if let Some(reclaimed) = job.outcome() {
+                return reclaimed;
+            }
+            if deadline.is_some_and(|deadline| now() >= deadline)
+                || self
+                    .arbiter
+                    .with(|state| self.check_status(state).is_some())
+            {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// A timeout of zero forbids only sleeping, and the host and caches never sleep.
+    fn times_out_jobs(&self) -> bool {
+        !self.timeout.is_zero() && self.goal.task().is_some()
     }
 
     fn survey(&mut self) {
@@ -169,9 +201,7 @@ impl<'a> Claim<'a> {
             (Step::Wait, Some(Verdict::Deadlock)) => Some(Refusal::Deadlock),
             (Step::Wait, Some(Verdict::Exhausted)) => Some(self.refusal_when_alone(state)),
             (Step::Wait, _) if expired => Some(Refusal::TimedOut),
-            (Step::Run(_), _) if expired && !self.timeout.is_zero() && task.is_some() => {
-                Some(Refusal::TimedOut)
-            }
+            (Step::Run(_), _) if expired && self.times_out_jobs() => Some(Refusal::TimedOut),
             _ => None,
         };
         if let Some(refusal) = refusal {
@@ -219,6 +249,7 @@ impl<'a> Claim<'a> {
             place: self.search.place,
             signal: signal.clone(),
             parked,
+            awaits_job: self.offloads && matches!(step, Step::Run(_)),
             stuck_at: if parked && turn.bypass {
                 Some(state.ledger.epoch)
             } else {
@@ -332,34 +363,4 @@ impl Drop for Claim<'_> {
             self.report_wait();
         }
     }
-}
-
-/// Runs `job` off the caller's thread. It runs to its end even if this future is dropped.
-pub(crate) async fn offload<R: Send + 'static>(
-    arbiter: &Arbiter,
-    job: impl FnOnce() -> R + Send + 'static,
-) -> Result<R> {
-    /// Wakes the future however the job ends, even if it is dropped unrun.
-    struct Reply<R>(Arc<(Mutex<Option<R>>, Signal)>);
-    impl<R> Drop for Reply<R> {
-        fn drop(&mut self) {
-            self.0.1.notify();
-        }
-    }
-
-    let shared = Arc::new((Mutex::new(None), Signal::default()));
-    let reply = Reply(shared.clone());
-    let job = move || {
-        let (reply, result) = (reply, job());
-        *reply.0.0.lock() = Some(result);
-    };
-    match &arbiter.settings.offload {
-        Some(hook) => hook(Box::new(job)),
-        None => sync::spawn("pagepool-spill", job)?,
-    }
-    shared.1.wait_async(None).await;
-    let result = shared.0.lock().take();
-    result.ok_or_else(|| {
-        std::io::Error::other("the offload hook dropped a spill without running it").into()
-    })
 }

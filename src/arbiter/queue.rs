@@ -57,6 +57,8 @@ pub(super) struct Waiter {
     pub(super) signal: Arc<Signal>,
     /// Asleep, and not yet signalled.
     pub(super) parked: bool,
+    /// Waiting for an offloaded job, which it must stop doing if its task is cancelled.
+    pub(super) awaits_job: bool,
     /// The ledger's epoch when it last ignored the order and still could not go on.
     pub(super) stuck_at: Option<u64>,
     pub(super) verdict: Option<Verdict>,
@@ -113,13 +115,14 @@ impl Queue {
     }
 
     /// What those before a request have set aside. One that `overtakes` leaves nothing for
-    /// waiters that can only hope for a release, unless they are overdue.
+    /// waiters that can only hope for a release, unless they are overdue and need no more than
+    /// the given bytes: a waiter that needs more cannot be served until this request's task ends.
     pub(super) fn earmarks(
         &self,
         rank: Rank,
         ticket: u64,
         group: Option<GroupId>,
-        overtakes: bool,
+        overtakes: Option<usize>,
     ) -> Earmarks {
         let mut earmarks = Earmarks::default();
         for Waiter {
@@ -129,7 +132,7 @@ impl Queue {
         } in self.before(rank, ticket)
         {
             let reclaiming = place.rank == Rank::Reclaiming;
-            if overtakes && !reclaiming && !place.overdue {
+            if !reclaiming && overtakes.is_some_and(|spare| !place.overdue || place.need > spare) {
                 continue;
             }
             if reclaiming || place.scope == Scope::Pool {
@@ -154,6 +157,9 @@ impl Queue {
 
     pub(super) fn wake_all(&mut self) {
         (0..self.waiters.len()).for_each(|position| self.wake(position));
+        let busy = self.waiters.iter().filter(|waiter| waiter.awaits_job);
+        self.signals
+            .extend(busy.map(|waiter| waiter.signal.clone()));
     }
 
     /// Wakes those in line that `free` bytes would serve, the next one, and all that are not in line.

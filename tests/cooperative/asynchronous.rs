@@ -243,6 +243,25 @@ fn every_call_may_be_dropped_at_every_point() {
 }
 
 #[test]
+fn a_request_whose_job_is_held_up_still_ends_by_deadline_or_cancellation() {
+    for policy in [Policy::Cooperative, Policy::Spark] {
+        watchdog(move || {
+            let (pool, jobs) = with_held_jobs(policy);
+            let task = pool.task("task");
+            let rows = hoard(&task, "rows", 1000);
+            let brief = ask(&task, Request::new(1).timeout(Duration::from_millis(2)));
+            assert!(out_of_memory(brief.eventually()).is_retryable());
+            let cancelled = ask(&task, 1);
+            task.cancel();
+            assert!(matches!(cancelled.now(), Err(Error::Cancelled { .. })));
+            drop((rows, task));
+            jobs.try_iter().for_each(|job| job());
+            assert_empty(&pool);
+        });
+    }
+}
+
+#[test]
 fn a_guard_is_usable_after_its_request_is_dropped() {
     watchdog(|| {
         let (pool, jobs) = with_held_jobs(Policy::Cooperative);

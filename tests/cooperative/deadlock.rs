@@ -3,10 +3,10 @@
 use std::sync::Barrier;
 use std::thread;
 
-use pagepool::{GroupOptions, Refusal, TaskOptions};
+use pagepool::{GroupOptions, Refusal, Reservation, TaskOptions};
 
 use crate::common::scripted::gated;
-use crate::common::stepped::{ask, inline};
+use crate::common::stepped::{Stepped, ask, inline};
 use crate::common::{add, await_waiters, hoard, out_of_memory, with_pool};
 
 #[test]
@@ -64,6 +64,39 @@ fn a_task_with_a_driver_still_running_is_not_stuck() {
         let all = [&waiters[0], &waiters[1], &last];
         assert_eq!(all.iter().filter(|waiter| !waiter.waits()).count(), 1);
         assert!(waiters[0].waits());
+    });
+}
+
+#[test]
+fn an_owner_that_must_grow_before_it_unlocks_is_not_held_up_by_who_flagged_it() {
+    with_pool(inline(1000), |pool| {
+        let _running = pool.task("running").reserve(100).unwrap();
+        let owner = pool.task("owner");
+        let mut rows = hoard(&owner, "rows", 600);
+        let mut guard = rows.lock().unwrap();
+        let waiter = ask(&pool.task("waiter"), 500);
+        assert!(guard.spill_requested());
+        guard.held.grow(10).unwrap();
+        let scratch = ask(&owner, 10).now().unwrap();
+        drop((scratch, guard));
+        assert!(waiter.now().is_ok());
+    });
+}
+
+#[test]
+fn hundreds_of_tasks_in_one_deadlock_all_end() {
+    with_pool(inline(3000), |pool| {
+        let tables: Vec<_> = (0..300)
+            .map(|_| pool.task("join").reserve(10).unwrap())
+            .collect();
+        let grow =
+            |mut table: Reservation| Stepped::start(async move { table.grow_async(1000).await });
+        let requests: Vec<_> = tables.into_iter().map(grow).collect();
+        let failed = requests
+            .into_iter()
+            .map(Stepped::now)
+            .filter(Result::is_err);
+        assert_eq!(failed.count(), 100);
     });
 }
 

@@ -130,7 +130,7 @@ fn a_flag_is_lowered_when_its_request_ends() {
         let _granted = second.now().unwrap();
         assert!(!guard.spill_requested());
         drop(guard);
-        assert_eq!(victim.lock().unwrap().spills, []);
+        assert!(victim.lock().unwrap().spills.is_empty());
     });
 }
 

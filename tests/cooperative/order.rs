@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use pagepool::{Error, Refusal, Request};
+use pagepool::{Error, Refusal, Request, Reservation};
 
 use crate::common::stepped::{ask, inline};
 use crate::common::{await_waiters, hoard, out_of_memory, with_pool};
@@ -74,6 +74,27 @@ fn a_holder_may_pass_a_waiter_that_needs_it_to_finish() {
         holder.try_grow(300).unwrap();
         drop(holder);
         assert_eq!(waiter.now().unwrap().size(), 500);
+    });
+}
+
+#[test]
+fn a_long_wait_stops_the_holders_that_it_can_do_without_and_no_others() {
+    with_pool(inline(1000), |pool| {
+        let mut needed = pool.task("needed").reserve(600).unwrap();
+        let mut other = pool.task("other").reserve(100).unwrap();
+        // The waiter is polled by this thread alone, so it cannot leave between the last two lines.
+        let stopped =
+            |other: &mut Reservation| other.try_grow(1).map(|_| other.truncate(100)).is_err();
+        let mut waiter = ask(&pool.task("waiter"), 0);
+        while !stopped(&mut other) {
+            if !waiter.waits() {
+                waiter = ask(
+                    &pool.task("waiter"),
+                    Request::new(500).timeout(Duration::from_millis(40)),
+                );
+            }
+        }
+        needed.try_grow(1).unwrap();
     });
 }
 

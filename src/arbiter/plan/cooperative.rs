@@ -8,7 +8,7 @@ use crate::arbiter::claim::Reach;
 use crate::arbiter::queue::{Earmarks, Rank, Scope};
 use crate::arbiter::state::State;
 use crate::error::Refusal;
-use crate::ledger::{Ledger, Phase, TaskId};
+use crate::ledger::{AccountId, Ledger, Phase, TaskId};
 
 /// A spill is worth having if it is no more than this many times smaller than the best. A victim is
 /// also asked for at least this fraction of what it holds. Both keep spills few and large.
@@ -40,9 +40,11 @@ pub(super) fn plan(
     // loan that can be spilled. So those pass it, but for a while keep their order once they wait.
     let helps = held > 0 || state.spillers.contains_key(&ask.account);
     let overtakes = helps && !(turn.slept && turn.patient) || turn.slept && turn.expired;
+    let overtakes = overtakes.then(|| totals.capacity().saturating_sub(held));
     let earmarks = match turn.reach {
         Reach::Nested => Earmarks::default(),
         _ if turn.bypass => Earmarks::default(),
+        Reach::Everything if is_waited_for(state, task, turn) => Earmarks::default(),
         _ => state
             .queue
             .earmarks(rank, turn.ticket, books.group, overtakes),
@@ -103,6 +105,20 @@ pub(super) fn plan(
     let in_line = search.place.scope == Scope::Pool && (!helps || turn.patient);
     (search.place.rank, search.place.need, search.place.in_line) = (standing, least, in_line);
     Step::Wait
+}
+
+/// Whether the asker holds the lock of a flagged consumer. It cannot unlock until it is served, so
+/// it must not queue behind the request that flagged it. Where another driver may hold that lock,
+/// that driver is first given time to spill.
+fn is_waited_for(state: &State, task: TaskId, turn: Turn) -> bool {
+    let (ledger, books) = (&state.ledger, &state.ledger.tasks[task]);
+    let flagged = |&account: &AccountId| {
+        let occupancy = &ledger.accounts[account].meter.occupancy;
+        occupancy.phase() == Phase::Busy && occupancy.wanted() > 0
+    };
+    !state.queue.is_empty()
+        && (books.drivers == 1 || !turn.patient)
+        && books.accounts.iter().any(flagged)
 }
 
 struct Situation {

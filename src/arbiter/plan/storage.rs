@@ -29,7 +29,7 @@ pub(super) fn plan(state: &mut State, ask: Ask, turn: Turn, search: &mut Search)
         Reach::Free | Reach::Everything if totals.lends() => {
             state
                 .queue
-                .earmarks(search.place.rank, turn.ticket, None, true)
+                .earmarks(search.place.rank, turn.ticket, None, Some(usize::MAX))
                 .in_pool
         }
         _ => 0,
