@@ -9,7 +9,8 @@ use std::cmp::Reverse;
 use super::queue::{Queue, Rank, Scope, Verdict, Waiter};
 use crate::ledger::{Ledger, TaskId};
 
-pub(super) fn resolve(ledger: &Ledger, queue: &mut Queue) {
+/// `spillable` gives what all consumers with a callback hold.
+pub(super) fn resolve(ledger: &Ledger, queue: &mut Queue, spillable: impl Fn() -> usize) {
     let mut scopes = vec![Scope::Pool];
     for waiter in &queue.waiters {
         if !scopes.contains(&waiter.place.scope) {
@@ -17,7 +18,7 @@ pub(super) fn resolve(ledger: &Ledger, queue: &mut Queue) {
         }
     }
     for scope in scopes {
-        if let Some((position, verdict)) = judge(ledger, &queue.waiters, scope) {
+        if let Some((position, verdict)) = judge(ledger, &queue.waiters, scope, &spillable) {
             queue.waiters[position].verdict = Some(verdict);
             queue.wake(position);
         }
@@ -33,7 +34,12 @@ fn depends_on(waiter: &Waiter, scope: Scope) -> bool {
     }
 }
 
-fn judge(ledger: &Ledger, waiters: &[Waiter], scope: Scope) -> Option<(usize, Verdict)> {
+fn judge(
+    ledger: &Ledger,
+    waiters: &[Waiter],
+    scope: Scope,
+    spillable: impl Fn() -> usize,
+) -> Option<(usize, Verdict)> {
     let holds = |task: TaskId| ledger.tasks[task].tally.booked > 0;
     let holders = match scope {
         Scope::Pool => ledger.holders,
@@ -60,8 +66,18 @@ fn judge(ledger: &Ledger, waiters: &[Waiter], scope: Scope) -> Option<(usize, Ve
     if blocked.count() < holders {
         return None;
     }
-    if let Some((position, _)) = members().find(|(_, waiter)| waiter.stuck_at != Some(ledger.epoch))
-    {
+    // Each turn is a pass over the queue, so none goes to a waiter that it could not possibly serve.
+    let totals = &ledger.totals;
+    let obtainable = totals
+        .capacity()
+        .saturating_sub(totals.execution - spillable());
+    let deserves_turn = |Waiter {
+                             place, stuck_at, ..
+                         }: &Waiter| {
+        let hopeless = totals.lends() && place.rank != Rank::Reclaiming && place.need > obtainable;
+        !hopeless && *stuck_at != Some(ledger.epoch)
+    };
+    if let Some((position, _)) = members().find(|(_, waiter)| deserves_turn(waiter)) {
         return Some((position, Verdict::Bypass));
     }
 
@@ -80,11 +96,19 @@ fn judge(ledger: &Ledger, waiters: &[Waiter], scope: Scope) -> Option<(usize, Ve
     };
     // Of the holders that are large enough to matter, the youngest has least work to lose.
     let largest = members().map(|(_, waiter)| stake(waiter).0).max()?;
+    let mut needs: Vec<_> = members()
+        .map(|(position, waiter)| (waiter.place.need, position))
+        .collect();
+    needs.sort_unstable();
     let (position, _) = members().max_by_key(|&(position, waiter)| {
         let (held, serial) = stake(waiter);
         let freed = ledger.totals.free().saturating_add(held);
-        let unblocks =
-            || members().any(|(other, waiter)| other != position && waiter.place.need <= freed);
+        let unblocks = || {
+            needs
+                .iter()
+                .take(2)
+                .any(|&(need, other)| other != position && need <= freed)
+        };
         let matters = held > 0 && held >= largest / 2 && (scope != Scope::Pool || unblocks());
         (
             matters,

@@ -89,7 +89,10 @@ impl State {
             self.queue.wake_for(self.ledger.totals.free());
         }
         if self.running == 0 {
-            stall::resolve(&self.ledger, &mut self.queue);
+            let held = |&account: &AccountId| self.ledger.accounts[account].tally.booked;
+            stall::resolve(&self.ledger, &mut self.queue, || {
+                self.spillers.keys().map(held).sum()
+            });
         }
         self.queue.take_signals()
     }

@@ -62,6 +62,7 @@ fn undeclared_memory_causes_a_spill_or_a_refusal_that_shows_it() {
         let asker = pool.task("asker");
         let refused = out_of_memory(asker.try_reserve(32 * MIB));
         assert_eq!(refused.unmanaged, 140 * MIB);
+        assert!(refused.to_string().contains("140 MiB"), "{refused}");
         drop(asker.reserve(32 * MIB).unwrap());
         assert_eq!(rows.account().used(), 0);
 
