@@ -166,12 +166,19 @@ impl Arbiter {
         drop(removed);
     }
 
+    /// Whether an event is worth building.
     fn is_listening(&self) -> bool {
+        #[cfg(feature = "tracing")]
+        if crate::report::is_logging() {
+            return true;
+        }
         self.listening.load(Relaxed)
     }
 
     fn emit(&self, event: Event<'_>) {
-        if self.is_listening() {
+        #[cfg(feature = "tracing")]
+        contain(|| crate::report::log(event));
+        if self.listening.load(Relaxed) {
             let listeners = self.listeners.lock().clone();
             for (_, listener) in listeners.iter() {
                 contain(|| listener.on_event(event));

@@ -3,6 +3,8 @@
 //! Everything here is a copy. Reading or printing it takes no lock.
 
 mod event;
+#[cfg(feature = "tracing")]
+mod log;
 mod snapshot;
 mod task;
 mod text;
@@ -11,6 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use event::{Event, Listener};
+#[cfg(feature = "tracing")]
+pub(crate) use log::{is_logging, log};
 pub use snapshot::{CacheSnapshot, ConsumerSnapshot, GroupSnapshot, Snapshot, TaskSnapshot};
 pub use task::{Leak, LeakSite, TaskReport};
 pub(crate) use text::Name;
