@@ -6,7 +6,7 @@ use std::thread;
 use pagepool::{Error, MemoryPool, Page, PageTable, TaskMemoryManager};
 
 use crate::common::stepped::inline;
-use crate::common::{KIB, MIB, watchdog, with_pool};
+use crate::common::{KIB, MIB, assert_empty, watchdog, with_pool};
 
 fn filled(task: &TaskMemoryManager, size: usize, byte: u8) -> Page {
     let mut page = task.allocate_page(size).unwrap();
@@ -128,7 +128,9 @@ fn outlives_its_task<T: Send + 'static>(lend: fn(Page) -> T, read: fn(&T) -> &[u
             let pool = (!drop_the_pool_first).then_some(pool);
             go.send(()).unwrap();
             reader.join().unwrap();
-            pool.inspect(crate::common::assert_empty);
+            if let Some(pool) = pool {
+                assert_empty(&pool);
+            }
         });
     }
 }
@@ -136,4 +138,5 @@ fn outlives_its_task<T: Send + 'static>(lend: fn(Page) -> T, read: fn(&T) -> &[u
 #[test]
 fn a_page_that_outlives_its_task_and_pool_stays_valid_and_charged() {
     outlives_its_task(|page| page, |page| page);
+    outlives_its_task(arrow_buffer::Buffer::from, |buffer| buffer);
 }
