@@ -9,6 +9,7 @@ use std::{mem, thread};
 use common::{KIB, MIB, builder, hoard, with_pool};
 use pagepool::Policy;
 use pagepool::collections::allocator_api2::alloc::Allocator;
+use pagepool::collections::allocator_api2::boxed::Box as BoxIn;
 use pagepool::collections::allocator_api2::vec::Vec as VecIn;
 use pagepool::collections::{Charged, PageAllocator};
 
@@ -185,6 +186,26 @@ fn a_page_is_lent_to_one_allocation_at_a_time() {
         drop(first);
         second.try_reserve_exact(100).unwrap();
         assert_eq!(pool.used(), 800);
+    });
+}
+
+#[test]
+fn empty_collections_neither_borrow_a_page_nor_return_it() {
+    with_pool(builder(Policy::Cooperative, MIB), |pool| {
+        let allocator = PageAllocator::new(pool.task("join").allocate_page(800).unwrap());
+        let new = || VecIn::<u64, _>::new_in(&allocator);
+        let mut first = new();
+        first.push(1);
+        drop(BoxIn::new_in((), &allocator));
+        drop(new().into_boxed_slice());
+        assert!(new().try_reserve(1).is_err());
+
+        first.clear();
+        let empty = first.into_boxed_slice();
+        let mut second = new();
+        second.try_reserve(1).unwrap();
+        assert!(empty.into_vec().try_reserve(1).is_err());
+        assert!(new().try_reserve(1).is_err());
     });
 }
 

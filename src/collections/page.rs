@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
@@ -50,48 +50,60 @@ impl PageAllocator {
         self.page.as_ref().map_or(0, Page::capacity)
     }
 
-    /// The whole page, if `layout` fits at its start.
+    /// The whole page if `layout` fits at its start, or none of it if `layout` is empty.
     fn fit(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let block = self.page.as_ref().ok_or(AllocError)?.as_raw();
         let aligned = block.addr().get().is_multiple_of(layout.align());
-        if aligned && layout.size() <= block.len() {
-            Ok(block)
-        } else {
-            Err(AllocError)
+        match layout.size() {
+            0 if aligned => Ok(NonNull::slice_from_raw_parts(block.cast(), 0)),
+            size if aligned && size <= block.len() => Ok(block),
+            _ => Err(AllocError),
         }
     }
 }
 
 // SAFETY: a page's memory never moves and lasts until the allocator, which cannot be cloned, is
-// dropped. `lent` gives it to one allocation at a time, and nothing else touches it.
+// dropped. `lent` gives it to one allocation at a time, and nothing else touches it. Empty blocks
+// neither borrow it nor return it: an empty `Box` deallocates one that it never allocated.
 unsafe impl Allocator for PageAllocator {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let block = self.fit(layout)?;
-        match self.lent.compare_exchange(false, true, Acquire, Relaxed) {
-            Ok(_) => Ok(block),
-            Err(_) => Err(AllocError),
+        if layout.size() > 0 && self.lent.swap(true, Acquire) {
+            return Err(AllocError);
         }
+        Ok(block)
     }
 
-    unsafe fn deallocate(&self, _: NonNull<u8>, _: Layout) {
-        self.lent.store(false, Release);
+    unsafe fn deallocate(&self, _: NonNull<u8>, layout: Layout) {
+        if layout.size() > 0 {
+            self.lent.store(false, Release);
+        }
     }
 
     unsafe fn grow(
         &self,
         _: NonNull<u8>,
-        _: Layout,
+        old: Layout,
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        self.fit(new)
+        if old.size() == 0 {
+            self.allocate(new)
+        } else {
+            self.fit(new)
+        }
     }
 
     unsafe fn shrink(
         &self,
-        _: NonNull<u8>,
-        _: Layout,
+        start: NonNull<u8>,
+        old: Layout,
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        self.fit(new)
+        let block = self.fit(new)?;
+        if new.size() == 0 {
+            // SAFETY: the caller gives up the old block, and the new one has none of it.
+            unsafe { self.deallocate(start, old) };
+        }
+        Ok(block)
     }
 }
