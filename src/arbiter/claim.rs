@@ -150,13 +150,11 @@ impl<'a> Claim<'a> {
     }
 
     fn advance(&mut self) -> Next {
-        let waited = self
-            .queued
-            .as_ref()
-            .map_or(Duration::ZERO, |(since, _)| now() - *since);
+        // Reading the clock is a system call on some machines.
+        let now = now();
         // The signal may hold a waker, so its last reference must not be dropped under the lock.
         let _signal = self.queued.clone();
-        let next = self.arbiter.with(|state| self.step(state, waited));
+        let next = self.arbiter.with(|state| self.step(state, now));
         if let Next::Done(result) = &next {
             self.report_wait();
             if let Err(Error::OutOfMemory(error)) = result {
@@ -166,7 +164,11 @@ impl<'a> Claim<'a> {
         next
     }
 
-    fn step(&mut self, state: &mut State, waited: Duration) -> Next {
+    fn step(&mut self, state: &mut State, now: Instant) -> Next {
+        let waited = self
+            .queued
+            .as_ref()
+            .map_or(Duration::ZERO, |(since, _)| now - *since);
         state.ledger.recall_all();
         let task = self.goal.task();
         if self.ticket == 0 {
@@ -226,7 +228,7 @@ impl<'a> Claim<'a> {
             }
             _ => self
                 .queued
-                .get_or_insert_with(|| (now(), Arc::default()))
+                .get_or_insert_with(|| (now, Arc::default()))
                 .clone(),
         };
 
