@@ -19,6 +19,8 @@ mod group;
 #[cfg(feature = "bytes")]
 mod interop;
 mod ledger;
+#[cfg(doctest)]
+mod misuse;
 mod page;
 mod pool;
 mod reservation;
