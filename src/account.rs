@@ -179,6 +179,13 @@ impl Account {
         self.0.arbiter.settings.page_size
     }
 
+    /// What a page's size is rounded up to a multiple of: the allocator's
+    /// [granule](crate::alloc::Allocator::granule).
+    #[must_use]
+    pub fn page_granule(&self) -> usize {
+        self.0.arbiter.settings.granule
+    }
+
     /// Its name, and its task's.
     #[must_use]
     pub fn label(&self) -> Label {

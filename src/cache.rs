@@ -11,6 +11,42 @@ use crate::error::Result;
 ///
 /// A request on either account takes free memory or evicts other blocks. It never spills a task
 /// and never waits, and is refused with nothing evicted if evicting would not be enough.
+///
+/// ```
+/// use std::collections::VecDeque;
+/// use std::sync::{Arc, Mutex};
+/// use pagepool::{Evict, EvictRequest, MemoryPool, Reservation, Result};
+///
+/// #[derive(Default)]
+/// struct Footers(Mutex<VecDeque<(Vec<u8>, Reservation)>>);
+///
+/// impl Evict for Footers {
+///     fn evictable(&self, _spared_group: Option<u64>) -> usize {
+///         self.0.lock().unwrap().iter().map(|(_, charge)| charge.size()).sum()
+///     }
+///
+///     fn evict(&self, request: EvictRequest) -> Result<()> {
+///         let mut freed = 0;
+///         while freed < request.bytes {
+///             let Some((_, charge)) = self.0.lock().unwrap().pop_front() else { break };
+///             freed += charge.size();
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let pool = MemoryPool::builder().limit(1000).build()?;
+/// let footers = Arc::new(Footers::default());
+/// let memory = pool.cache("footers", Arc::downgrade(&footers));
+/// for _ in 0..4 {
+///     let charge = memory.blocks().reserve(200)?; // before locking, as this may evict
+///     footers.0.lock().unwrap().push_back((vec![0; 200], charge));
+///     memory.notify_evictable();
+/// }
+/// let _sort = pool.task("sort").reserve(300)?;
+/// assert_eq!(footers.0.lock().unwrap().len(), 3);
+/// # Ok::<(), pagepool::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "StorageMemoryPool")]
 pub struct StorageMemory {

@@ -5,9 +5,12 @@ use std::ops::Deref;
 
 use crate::{Account, Error, Page, Request, Reservation, Result};
 
-/// A page is rounded up to the kernel's page size, usually 4 KiB. From this size on, that wastes
-/// at most a sixteenth.
-pub(super) const SMALLEST_PAGE: usize = 64 << 10;
+/// Whether a block of `len` bytes belongs in a page. The pool can hand a freed page to a task,
+/// whereas `malloc` may keep it resident; but rounding must not add more than an eighth.
+pub(super) fn suits_a_page(account: &Account, len: usize) -> bool {
+    const SMALLEST_KERNEL_PAGE: usize = 4 << 10;
+    len >= SMALLEST_KERNEL_PAGE && len.next_multiple_of(account.page_granule()) - len <= len / 8
+}
 
 #[derive(Debug)]
 pub(super) enum Data {
@@ -20,11 +23,13 @@ impl Data {
     /// Empty, with room for `len` bytes of a block of `group`.
     pub(super) fn allocate(account: &Account, len: usize, group: Option<u64>) -> Result<Self> {
         let request = sparing(Request::new(len), group);
-        if len < SMALLEST_PAGE {
-            Self::on_heap(account.reserve(request)?)
-        } else {
-            account.allocate_page(request).map(Self::Page)
+        if suits_a_page(account, len) {
+            match account.allocate_page(request) {
+                Err(Error::PageTooLarge { .. }) => {}
+                page => return page.map(Self::Page),
+            }
         }
+        Self::on_heap(account.reserve(request)?)
     }
 
     pub(super) async fn allocate_async(
@@ -33,11 +38,13 @@ impl Data {
         group: Option<u64>,
     ) -> Result<Self> {
         let request = sparing(Request::new(len), group);
-        if len < SMALLEST_PAGE {
-            Self::on_heap(account.reserve_async(request).await?)
-        } else {
-            account.allocate_page_async(request).await.map(Self::Page)
+        if suits_a_page(account, len) {
+            match account.allocate_page_async(request).await {
+                Err(Error::PageTooLarge { .. }) => {}
+                page => return page.map(Self::Page),
+            }
         }
+        Self::on_heap(account.reserve_async(request).await?)
     }
 
     fn on_heap(charge: Reservation) -> Result<Self> {

@@ -1,6 +1,5 @@
 //! Building a block whose size is not known, which Spark calls unrolling.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -17,10 +16,9 @@ const LARGEST_PART: usize = 1 << 20;
 /// Otherwise the parts are this large, charged or not, so that a full pool does not turn every
 /// record into a file of its own.
 const SMALLEST_PART: usize = 64 << 10;
-/// `malloc` keeps freed memory resident, where the pool cannot give it to a task, so a finished
-/// block is better off in a page. Above 32 MiB glibc gives a buffer a mapping of its own
-/// (`DEFAULT_MMAP_THRESHOLD_MAX` in mallopt(3)), and the copy is not worth its room.
-const WORTH_A_PAGE: RangeInclusive<usize> = data::SMALLEST_PAGE..=32 << 20;
+/// Above this, glibc gives a buffer a mapping of its own (`DEFAULT_MMAP_THRESHOLD_MAX`) and
+/// returns it when it is freed, so a finished block gains nothing by a move into a page.
+const LARGEST_MOVE: usize = 32 << 20;
 
 /// A block that is being built. See [`BlockStore::writer`](super::BlockStore::writer).
 ///
@@ -121,7 +119,8 @@ impl<K: Key> BlockWriter<K> {
     /// Stores the block, and gives back the memory that it turned out not to need. It replaces
     /// any block that has the same key.
     ///
-    /// A block of 64 KiB to 32 MiB is moved into a page if room can be made, which may evict.
+    /// A block of up to 32 MiB is moved into a page, if [`put`](super::BlockStore::put) would use
+    /// one and there is room for both copies. Making that room may evict.
     ///
     /// # Errors
     ///
@@ -134,9 +133,8 @@ impl<K: Key> BlockWriter<K> {
                 Err(error) => return Err(Rejected { error, value: self }),
             }
         }
-        let (len, mut page) = (self.buffer.len(), None);
-        self.shrink_to_fit();
-        if WORTH_A_PAGE.contains(&len) {
+        let mut page = None;
+        if let Some(len) = self.shrink_to_fit() {
             page = Data::allocate(self.store.memory.blocks(), len, self.options.group).ok();
         }
         Ok(self.enter(page))
@@ -153,9 +151,8 @@ impl<K: Key> BlockWriter<K> {
         {
             return Err(Rejected { error, value: self });
         }
-        let (len, mut page) = (self.buffer.len(), None);
-        self.shrink_to_fit();
-        if WORTH_A_PAGE.contains(&len) {
+        let mut page = None;
+        if let Some(len) = self.shrink_to_fit() {
             let (blocks, group) = (self.store.memory.blocks(), self.options.group);
             page = Data::allocate_async(blocks, len, group).await.ok();
         }
@@ -250,9 +247,12 @@ impl<K: Key> BlockWriter<K> {
         let _ = self.charge.try_grow(more);
     }
 
-    fn shrink_to_fit(&mut self) {
+    /// Returns the buffer's length, if it should be moved into a page.
+    fn shrink_to_fit(&mut self) -> Option<usize> {
         Arc::make_mut(&mut self.buffer).shrink_to_fit();
-        self.charge.truncate(self.buffer.len());
+        let len = self.buffer.len();
+        self.charge.truncate(len);
+        (len <= LARGEST_MOVE && data::suits_a_page(self.store.memory.blocks(), len)).then_some(len)
     }
 
     fn enter(mut self, page: Option<Data>) -> Stored {

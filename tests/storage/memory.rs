@@ -138,7 +138,7 @@ fn unpinning_wakes_a_task_that_waits_for_the_memory() {
 #[test]
 fn blocks_of_any_size_come_back_whole_from_mapped_pages() {
     with_store_on(MemoryPool::builder().limit(8 * MIB), |rig| {
-        let sizes = [0, 1, 64 * KIB - 1, 64 * KIB, MIB + 1];
+        let sizes = [0, 1, 5000, 64 * KIB - 1, 64 * KIB, MIB + 1];
         for level in [MemoryOnly, MemoryAndDisk, DiskOnly] {
             for (key, len) in (0..).zip(sizes) {
                 rig.put(key, len, level);
@@ -146,9 +146,35 @@ fn blocks_of_any_size_come_back_whole_from_mapped_pages() {
             }
         }
         assert_eq!(rig.pool.used(), 0);
-        rig.put(9, 10, MemoryOnly);
-        assert_eq!(rig.pool.used(), 10, "a small block takes no page");
     });
+}
+
+#[test]
+fn a_block_takes_a_page_unless_rounding_would_add_more_than_an_eighth() {
+    with_store_on(MemoryPool::builder().limit(8 * MIB), |rig| {
+        let granule = rig.store.memory().blocks().page_granule();
+        for (len, charged) in [
+            (10, 10),
+            (granule + 1, granule + 1),
+            (2 * granule - 1, 2 * granule),
+        ] {
+            rig.put(1, len, MemoryOnly);
+            assert_eq!(rig.pool.used(), charged);
+        }
+    });
+}
+
+#[test]
+fn a_block_may_be_larger_than_the_largest_page() {
+    with_store_on(
+        builder(Policy::Cooperative, MIB).largest_page(8 * KIB),
+        |rig| {
+            for level in [MemoryOnly, DiskOnly] {
+                rig.put(1, 100 * KIB, level);
+                rig.assert_reads(1, 100 * KIB);
+            }
+        },
+    );
 }
 
 #[test]
