@@ -5,6 +5,7 @@ mod common;
 
 mod addresses;
 mod arrow;
+mod cache;
 mod deadlocks;
 mod diagnosis;
 mod disk;
