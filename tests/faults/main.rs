@@ -11,6 +11,7 @@ mod diagnosis;
 mod disk;
 mod fairness;
 mod leaks;
+mod merging;
 mod reclaim;
 mod resident;
 mod settings;
