@@ -162,7 +162,7 @@ pub(crate) fn run(bytes: &[u8]) {
     }
 
     let twins = tables.iter().flat_map(|table| &table.twins);
-    assert_eq!(pool.used(), twins.map(|twin| twin.capacity).sum());
+    assert_eq!(pool.used(), twins.map(|twin| twin.capacity).sum::<usize>());
     drop(tables);
     assert_eq!(pool.used(), 0);
 }
