@@ -1,7 +1,5 @@
 //! Choosing the likeliest cause of a refusal. It reads the books and changes no answer.
 
-use std::collections::BTreeMap;
-
 use crate::arbiter::claim::Reach;
 use crate::arbiter::plan::Goal;
 use crate::arbiter::state::State;
@@ -18,26 +16,22 @@ const SKEW_FACTOR: usize = 5;
 pub(super) struct Held {
     pub(super) account: AccountId,
     pub(super) bytes: usize,
-    pub(super) state: HolderState,
+    state: HolderState,
+    task: Option<TaskId>,
+    /// The diagnosis if holders like this one are to blame.
+    fault: Diagnosis,
 }
 
 impl Held {
-    pub(super) fn holder(&self, state: &State) -> Holder {
-        Holder {
-            label: state.ledger.label(self.account),
-            bytes: self.bytes,
-            state: self.state,
-        }
-    }
-
-    fn task(&self, state: &State) -> Option<TaskId> {
-        state.ledger.accounts[self.account].role.task()
-    }
-
-    /// The diagnosis if holders like this one are to blame.
-    fn fault(&self, state: &State) -> Diagnosis {
-        let has_setback = || state.spillers[&self.account].setback.is_some();
-        match self.state {
+    pub(super) fn new(
+        books: &State,
+        account: AccountId,
+        task: Option<TaskId>,
+        bytes: usize,
+        state: HolderState,
+    ) -> Self {
+        let has_setback = || books.spillers[&account].setback.is_some();
+        let fault = match state {
             HolderState::Unspillable | HolderState::Poisoned => Diagnosis::Unspillable,
             HolderState::Leaked => Diagnosis::Leaked,
             HolderState::Cached => Diagnosis::PinnedCache,
@@ -46,6 +40,21 @@ impl Held {
             }
             HolderState::Busy | HolderState::Spilling => Diagnosis::Busy,
             HolderState::Spillable => Diagnosis::Crowded,
+        };
+        Self {
+            account,
+            bytes,
+            state,
+            task,
+            fault,
+        }
+    }
+
+    pub(super) fn holder(&self, state: &State) -> Holder {
+        Holder {
+            label: state.ledger.label(self.account),
+            bytes: self.bytes,
+            state: self.state,
         }
     }
 }
@@ -77,11 +86,11 @@ pub(super) fn diagnose(
         diagnosis = Diagnosis::SkewedTask;
     }
     let suspects = holders.iter().filter(|held| match diagnosis {
-        Diagnosis::SkewedTask => held.task(state) == skewed,
-        Diagnosis::ProtectedCache => held.task(state).is_none(),
-        Diagnosis::HeldByTasks => held.task(state).is_some(),
+        Diagnosis::SkewedTask => held.task == skewed,
+        Diagnosis::ProtectedCache => held.task.is_none(),
+        Diagnosis::HeldByTasks => held.task.is_some(),
         Diagnosis::Crowded => false,
-        _ => held.fault(state) == diagnosis,
+        _ => held.fault == diagnosis,
     });
     error.diagnosis = diagnosis;
     error.suspect = suspects
@@ -110,7 +119,7 @@ impl Case<'_> {
 
     fn held(&self, fault: Diagnosis) -> usize {
         let holders = self.holders.iter();
-        let at_fault = holders.filter(|held| held.fault(self.state) == fault);
+        let at_fault = holders.filter(|held| held.fault == fault);
         at_fault.map(|held| held.bytes).sum()
     }
 
@@ -188,17 +197,23 @@ impl Case<'_> {
     }
 }
 
-/// The task that holds a quarter of `limit` or more, and far more than two or more others do.
+/// The task that holds a quarter of `limit` and twice any other, if it dwarfs the median of
+/// two or more others.
 fn skewed_task(state: &State, holders: &[Held], limit: usize) -> Option<TaskId> {
-    let mut tasks = BTreeMap::<TaskId, usize>::new();
+    let mut by_task = vec![0; state.ledger.tasks.capacity()];
     for held in holders {
-        if let Some(task) = held.task(state) {
-            *tasks.entry(task).or_default() += held.bytes;
+        if let Some(task) = held.task {
+            by_task[task] += held.bytes;
         }
     }
-    let mut tasks: Vec<_> = tasks.into_iter().collect();
-    tasks.sort_unstable_by_key(|&(_, bytes)| bytes);
-    let (&(task, most), others) = tasks.split_last().filter(|(_, others)| others.len() >= 2)?;
-    let (median, runner_up) = (others[others.len() / 2].1, others[others.len() - 1].1);
-    (most >= limit / 4 && most / SKEW_FACTOR >= median && most / 2 >= runner_up).then_some(task)
+    let (task, &most) = by_task.iter().enumerate().max_by_key(|&(_, bytes)| bytes)?;
+    by_task[task] = 0;
+    let mut others = by_task;
+    others.retain(|&bytes| bytes > 0);
+    if others.len() < 2 || most < limit / 4 || others.iter().any(|&bytes| bytes > most / 2) {
+        return None;
+    }
+    let middle = others.len() / 2;
+    let median = *others.select_nth_unstable(middle).1;
+    (most / SKEW_FACTOR >= median).then_some(task)
 }

@@ -217,7 +217,8 @@ pub(super) fn refuse(
     let (scope, bound, limit) = bound(ledger, goal, search.place.scope, refusal);
     let asker = goal.account().map(|(account, _)| account);
 
-    let (mut holders, mut unspillable, mut busy) = (Vec::new(), 0, 0);
+    let (mut holders, mut unspillable, mut busy) =
+        (Vec::with_capacity(ledger.accounts.len()), 0, 0);
     for (id, account) in &ledger.accounts {
         let task = account.role.task();
         let in_scope = match scope {
@@ -236,11 +237,7 @@ pub(super) fn refuse(
                 HolderState::Busy | HolderState::Spilling => busy += bytes,
                 HolderState::Spillable | HolderState::Cached => {}
             }
-            holders.push(Held {
-                account: id,
-                bytes,
-                state: holder,
-            });
+            holders.push(Held::new(state, id, task, bytes, holder));
         }
     }
     let other_holders = holders.len().saturating_sub(NAMED_HOLDERS);
