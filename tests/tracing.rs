@@ -77,7 +77,7 @@ fn events_are_logged_at_their_levels_and_every_allocation_at_trace() {
         [r#"WARN refusal holder=task "t" requested=1001 diagnosis="request_too_large""#]
     );
 
-    // The second reservation comes from a lease.
+    // A lease would serve the second reservation unseen.
     let allocations = logged(LevelFilter::TRACE, || {
         drop(task.reserve(2));
         drop(task.reserve(2));

@@ -6,7 +6,7 @@ use super::claim::{Claim, Reach};
 use super::plan::{self, Goal};
 use super::{AccountCell, Request, callbacks, reports};
 use crate::error::{Error, Result};
-use crate::ledger::{Kind, MOST_BYTES, Phase, Site};
+use crate::ledger::{Kind, Ledger, MOST_BYTES, Phase, Site};
 
 pub(crate) struct Charge {
     account: Arc<AccountCell>,
@@ -42,32 +42,40 @@ impl Charge {
         let granted =
             self.account.meter.lease(self.kind).take(bytes) || self.grant_uncontended(bytes);
         if granted {
-            self.add(bytes);
+            self.bytes += bytes;
         }
         granted
     }
 
     #[cold]
     fn grant_uncontended(&self, bytes: usize) -> bool {
-        let AccountCell { arbiter, id, .. } = &*self.account;
-        let granted = arbiter.with_ledger(|ledger| ledger.grant_uncontended(*id, self.kind, bytes));
+        let id = self.account.id;
+        let granted = self.book(|ledger| ledger.grant_uncontended(id, self.kind, bytes));
         if granted {
             self.after_grant(bytes);
         }
         granted
     }
 
+    /// Makes a change that may open a lease. While every change is being logged none stays open,
+    /// which spares the fast path from asking.
+    fn book<R>(&self, change: impl FnOnce(&mut Ledger) -> R) -> R {
+        let traced = is_traced();
+        self.account.arbiter.with_ledger(|ledger| {
+            let result = change(ledger);
+            if traced {
+                ledger.recall_account(self.account.id);
+            }
+            result
+        })
+    }
+
     fn after_grant(&self, bytes: usize) {
+        self.trace("take", bytes);
         self.record_site(bytes.cast_signed());
         if self.kind == Kind::Plain {
             self.account.arbiter.fit_warm_pages();
         }
-    }
-
-    #[inline]
-    fn add(&mut self, bytes: usize) {
-        self.bytes += bytes;
-        self.trace("take", bytes);
     }
 
     /// Returns the bytes granted.
@@ -114,14 +122,14 @@ impl Charge {
     #[cold]
     pub(crate) fn claim(&mut self, request: Request, reach: Reach) -> Result<usize> {
         let bytes = self.new_claim(request, reach).run()?;
-        self.add(bytes);
+        self.bytes += bytes;
         self.after_grant(bytes);
         Ok(bytes)
     }
 
     pub(crate) async fn claim_async(&mut self, request: Request, reach: Reach) -> Result<usize> {
         let bytes = self.new_claim(request, reach).run_async().await?;
-        self.add(bytes);
+        self.bytes += bytes;
         self.after_grant(bytes);
         Ok(bytes)
     }
@@ -146,7 +154,7 @@ impl Charge {
             plan::flag_for_overdraft(state);
             bytes
         });
-        self.add(bytes);
+        self.bytes += bytes;
         self.after_grant(bytes);
     }
 
@@ -183,14 +191,13 @@ impl Charge {
             self.release_to_ledger(bytes);
         }
         self.bytes -= bytes;
-        self.trace("release", bytes);
     }
 
     #[cold]
     fn release_to_ledger(&self, bytes: usize) {
         self.record_site(-bytes.cast_signed());
-        let AccountCell { arbiter, id, .. } = &*self.account;
-        arbiter.with_ledger(|ledger| ledger.release(*id, self.kind, bytes));
+        self.book(|ledger| ledger.release(self.account.id, self.kind, bytes));
+        self.trace("release", bytes);
     }
 
     pub(crate) fn split(&mut self, bytes: usize) -> Result<Self> {
@@ -255,21 +262,26 @@ impl Charge {
         }
     }
 
-    #[inline]
     #[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
     fn trace(&self, action: &'static str, bytes: usize) {
         #[cfg(feature = "tracing")]
-        if tracing::level_filters::LevelFilter::current() >= tracing::Level::TRACE {
-            self.log(action, bytes);
+        if is_traced() {
+            let (holder, page) = (self.account.label(), self.kind == Kind::Pages);
+            crate::sync::contain(
+                || tracing::trace!(target: "pagepool", %holder, bytes, page, "{action}"),
+            );
         }
     }
+}
 
-    #[cold]
+/// Whether a subscriber wants a record of every grant and release.
+fn is_traced() -> bool {
     #[cfg(feature = "tracing")]
-    fn log(&self, action: &'static str, bytes: usize) {
-        let page = self.kind == Kind::Pages;
-        tracing::trace!(target: "pagepool", holder = %self.account.label(), bytes, page, "{action}");
-    }
+    return crate::sync::contain(
+        || tracing::event_enabled!(target: "pagepool", tracing::Level::TRACE),
+    ) == Some(true);
+    #[cfg(not(feature = "tracing"))]
+    false
 }
 
 impl Drop for Charge {

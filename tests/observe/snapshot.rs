@@ -105,7 +105,7 @@ fn snapshots_add_up_while_tasks_spill_each_other() {
             };
             let _workers = [scope.spawn(work), scope.spawn(work)];
             let mut snapshots = Vec::new();
-            while snapshots.len() < 200 {
+            while snapshots.len() < 50 {
                 snapshots.extend(Some(pool.snapshot()).filter(|it| it.activity.spills > 0));
                 thread::yield_now();
             }

@@ -1,6 +1,7 @@
 //! Timelines, written and parsed back.
 
 use std::collections::HashSet;
+use std::time::Duration;
 use std::{io, thread};
 
 use pagepool::observe::{Timeline, TimelineOptions};
@@ -182,7 +183,7 @@ fn the_thread_sees_memory_that_causes_no_event() {
         // Writing reads the pool itself, so only the thread can have seen the larger figure.
         while !Trace::of(&timeline).counter("scan", "used").contains(&77) {
             buffers.grow(76).unwrap();
-            (0..1000).for_each(|_| thread::yield_now());
+            thread::sleep(Duration::from_millis(10));
             buffers.truncate(1);
         }
     });
