@@ -39,9 +39,8 @@ impl Account {
         alias = "acquireMemory"
     )]
     pub fn reserve(&self, request: impl Into<Request>) -> Result<Reservation> {
-        let mut reservation = self.empty_reservation();
-        reservation.grow(request)?;
-        Ok(reservation)
+        self.charge(Kind::Plain, request.into(), Reach::Everything)
+            .map(Reservation)
     }
 
     /// Reserves from free memory, with no waiting and no callbacks.
@@ -53,9 +52,8 @@ impl Account {
     #[inline]
     #[track_caller]
     pub fn try_reserve(&self, request: impl Into<Request>) -> Result<Reservation> {
-        let mut reservation = self.empty_reservation();
-        reservation.try_grow(request)?;
-        Ok(reservation)
+        self.charge(Kind::Plain, request.into(), Reach::Free)
+            .map(Reservation)
     }
 
     /// The async form of [`reserve`](Self::reserve).
@@ -86,6 +84,12 @@ impl Account {
     #[track_caller]
     pub(crate) fn empty_charge(&self, kind: Kind) -> Charge {
         Charge::empty(self.0.clone(), kind, Location::caller())
+    }
+
+    #[inline]
+    #[track_caller]
+    fn charge(&self, kind: Kind, request: Request, reach: Reach) -> Result<Charge> {
+        Charge::new(&self.0, kind, Location::caller(), request, reach)
     }
 
     #[inline]
@@ -120,9 +124,7 @@ impl Account {
     #[inline]
     #[track_caller]
     fn page(&self, request: Request, reach: Reach) -> Result<Page> {
-        let mut charge = self.empty_charge(Kind::Pages);
-        charge.grow(self.page_request(request)?, reach)?;
-        Page::new(charge)
+        Page::exact(self.charge(Kind::Pages, self.page_request(request)?, reach)?)
     }
 
     /// The async form of [`allocate_page`](Self::allocate_page).

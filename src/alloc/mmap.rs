@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::{fmt, io, thread};
 
-use crossbeam_utils::atomic::AtomicCell;
 use crossbeam_utils::{Backoff, CachePadded};
 use memmap2::MmapRaw;
 
 use super::extents::{ExtentId, Extents, State};
+use super::parked::Parked;
 use super::{Allocator, Allowance, Block, kernel};
 use crate::config::ConfigError;
 use crate::sync::Mutex;
@@ -42,9 +42,8 @@ pub struct Mmap {
 
 #[derive(Default)]
 struct Shard {
-    /// The address, size and tag of the block freed last, or zeros. It is warm, but not yet merged,
-    /// so that freeing a page and taking another of its size skips the bins.
-    parked: AtomicCell<[usize; 3]>,
+    /// The block freed last. It is warm, but not yet merged.
+    parked: Parked,
     arenas: Mutex<Arenas>,
 }
 
@@ -59,12 +58,15 @@ impl Shard {
     #[inline]
     fn with<R>(&self, work: impl FnOnce(&mut Extents) -> R) -> R {
         let extents = &mut self.arenas.lock().extents;
-        if self.parked.load()[1] != 0
-            && let [_, 1..=usize::MAX, tag] = self.parked.take()
-        {
+        if let Some((_, tag)) = self.parked.take(|_| true) {
             extents.free(tag as ExtentId, State::Warm);
         }
         work(extents)
+    }
+
+    #[inline(never)] // Keeps the parking path free of saved registers.
+    fn merge(&self, extent: ExtentId) {
+        self.with(|extents| extents.free(extent, State::Warm));
     }
 }
 
@@ -134,6 +136,22 @@ impl Mmap {
             let id = extents.take_warm(size)?;
             Some(block(extents.range(id).start, size, tag(shard, id)))
         })
+    }
+
+    #[inline(never)] // As for `Shard::merge`.
+    fn allocate_unparked(
+        &self,
+        home: usize,
+        size: usize,
+        allowance: &Allowance,
+    ) -> io::Result<Block> {
+        if size == 0 || size > LARGEST_BLOCK || size & (self.granule - 1) != 0 {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        match self.reuse(home, size, false) {
+            Some(block) => Ok(block),
+            None => self.allocate_elsewhere(home, size, allowance),
+        }
     }
 
     #[cold]
@@ -227,30 +245,18 @@ unsafe impl Allocator for Mmap {
 
     #[inline]
     fn allocate(&self, size: usize, allowance: &Allowance) -> io::Result<Block> {
-        if size == 0 || size > LARGEST_BLOCK || size & (self.granule - 1) != 0 {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
         let home = self.home();
-        let parked = &self.shards[home].parked;
-        let last @ [address, last_size, tag] = parked.load();
-        if last_size == size && parked.compare_exchange(last, [0; 3]).is_ok() {
-            return Ok(block(address, size, tag));
-        }
-        match self.reuse(home, size, false) {
-            Some(block) => Ok(block),
-            None => self.allocate_elsewhere(home, size, allowance),
+        match self.shards[home].parked.take(|parked| parked == size) {
+            Some((address, tag)) => Ok(block(address, size, tag)),
+            None => self.allocate_unparked(home, size, allowance),
         }
     }
 
     #[inline]
     unsafe fn free(&self, Block { start, size, tag }: Block) {
         let shard = &self.shards[tag >> 32];
-        if shard
-            .parked
-            .compare_exchange([0; 3], [start.addr().get(), size, tag])
-            .is_err()
-        {
-            shard.with(|extents| extents.free(tag as ExtentId, State::Warm));
+        if !shard.parked.put(start.addr().get(), size, tag) {
+            shard.merge(tag as ExtentId);
         }
     }
 

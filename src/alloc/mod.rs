@@ -5,6 +5,7 @@ mod extents;
 mod heap;
 mod kernel;
 mod mmap;
+mod parked;
 
 use std::fmt::Debug;
 use std::io;

@@ -26,6 +26,46 @@ impl Charge {
         }
     }
 
+    /// A charge for `request`, or as much of it as is granted. Pages get whole granules.
+    ///
+    /// It is put together last, as one that the slow path might borrow would have to live in memory,
+    /// and moving it from there costs as much as all the atomics.
+    #[inline]
+    pub(crate) fn new(
+        account: &Arc<AccountCell>,
+        kind: Kind,
+        site: Site,
+        request: Request,
+        reach: Reach,
+    ) -> Result<Self> {
+        let bytes = if account.meter.lease(kind).take(request.most) {
+            request.most
+        } else {
+            Self::empty(account.clone(), kind, site).into_grant(request, reach)?
+        };
+        Ok(Self {
+            account: account.clone(),
+            bytes,
+            kind,
+            site,
+        })
+    }
+
+    /// Grows, and leaves the bytes booked for the caller to own.
+    #[cold]
+    fn into_grant(mut self, request: Request, reach: Reach) -> Result<usize> {
+        self.grow(request, reach)?;
+        self.round_to_granule();
+        Ok(std::mem::take(&mut self.bytes))
+    }
+
+    /// Gives back the part of a partial grant that a page could not use.
+    pub(crate) fn round_to_granule(&mut self) {
+        if self.kind == Kind::Pages {
+            self.truncate(self.bytes & !(self.account.arbiter.settings.granule - 1));
+        }
+    }
+
     #[inline]
     pub(crate) fn account(&self) -> &Arc<AccountCell> {
         &self.account

@@ -20,10 +20,15 @@ pub(crate) struct Tally {
     pub(crate) serial: u64,
     pub(crate) booked: usize,
     pub(crate) peak: usize,
-    pub(crate) activity: Activity,
+    /// Boxed when it is first written, as most never spill or wait.
+    pub(super) activity: Option<Box<Activity>>,
 }
 
 impl Tally {
+    pub(crate) fn activity(&self) -> Activity {
+        self.activity.as_deref().copied().unwrap_or_default()
+    }
+
     pub(super) fn record_peak(&mut self) {
         self.peak = self.peak.max(self.booked);
     }

@@ -35,7 +35,7 @@ impl Ledger {
         let ahead = if self.totals.lends() && kind == Kind::Plain && bytes <= held / GROWTH_RATIO {
             let spare = self.grantable(task) - bytes;
             (held / GROWTH_RATIO)
-                .min(self.lease_size / 2)
+                .min(self.lease_size - self.lease_size / 8)
                 .min(spare / 2)
         } else {
             0

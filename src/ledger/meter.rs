@@ -6,6 +6,7 @@ use crate::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 /// What a charge pays for. The two are leased apart, because a warm page stays resident when it
 /// is freed: its bytes may become another page unseen, but not a reservation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)] // Leaves a charge no padding, which would be copied in pieces and stall the loads.
 pub(crate) enum Kind {
     Plain,
     Pages,
@@ -16,11 +17,17 @@ impl Kind {
 }
 
 /// One account's lock-free state, on cache lines of its own.
+///
+/// Adjacent-line prefetch pairs 64-byte lines (see crossbeam's `CachePadded`), so the margins keep
+/// other allocations out of any 128 bytes around the words. Aligning would take as much room, and
+/// glibc's aligned allocation is several times slower. The `Arc`'s counts end the first margin.
 #[derive(Debug, Default)]
-#[repr(align(128))] // Adjacent-line prefetch pairs 64-byte lines; see crossbeam's `CachePadded`.
+#[repr(C)]
 pub(crate) struct Meter {
+    _before: [u64; 13],
     leases: [Lease; 2],
     pub(crate) occupancy: Occupancy,
+    _after: [u64; 15],
 }
 
 impl Meter {

@@ -72,13 +72,12 @@ impl Ledger {
     }
 
     fn tally(&mut self, name: Arc<str>) -> Tally {
-        let (serial, activity) = (self.next_serial(), Activity::default());
         Tally {
             name,
-            serial,
+            serial: self.next_serial(),
             booked: 0,
             peak: 0,
-            activity,
+            activity: None,
         }
     }
 
@@ -114,7 +113,7 @@ impl Ledger {
             },
             active: false,
             asking: 0,
-            accounts: Vec::new(),
+            accounts: Vec::with_capacity(2),
             wide_leases: 0,
         })
     }
@@ -338,7 +337,9 @@ impl Ledger {
 
     pub(crate) fn record_activity(&mut self, account: AccountId, record: impl Fn(&mut Activity)) {
         record(&mut self.activity);
-        self.for_each_tally(account, |tally| record(&mut tally.activity));
+        self.for_each_tally(account, |tally| {
+            record(tally.activity.get_or_insert_default())
+        });
     }
 
     /// Changes the bytes that the account holds from `site`.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{fmt, io, slice};
 
 use crate::alloc::Block;
-use crate::arbiter::{AccountCell, Charge, Request, Settings};
+use crate::arbiter::{AccountCell, Arbiter, Charge, Request, Settings};
 use crate::error::{Error, Result};
 
 /// Spark's patterns for debug fill.
@@ -57,33 +57,34 @@ impl Page {
     }
 
     /// Allocates what was granted for a request that [`round`](Self::round) has passed.
-    #[inline]
     pub(crate) fn new(mut charge: Charge) -> Result<Self> {
-        charge.truncate(charge.bytes() & !(charge.account().arbiter.settings.granule - 1));
-        let (arbiter, size) = (&charge.account().arbiter, charge.bytes());
-        let block = match arbiter
-            .settings
-            .allocator
-            .allocate(size, &arbiter.allowance)
-        {
-            Ok(block) => block,
-            Err(_) => Self::allocate_again(&charge)?,
+        charge.round_to_granule();
+        Self::exact(charge)
+    }
+
+    /// Allocates all of a charge that is whole granules.
+    #[inline(always)] // Or the page is returned through memory, and copying it out stalls.
+    pub(crate) fn exact(charge: Charge) -> Result<Self> {
+        let (arbiter, size) = (&*charge.account().arbiter, charge.bytes());
+        let settings = &arbiter.settings;
+        let (start, tag) = match settings.allocator.allocate(size, &arbiter.allowance) {
+            Ok(block) => (block.start, block.tag),
+            Err(_) => Self::allocate_again(arbiter, size).map(|block| (block.start, block.tag))?,
         };
-        let debug_fill = arbiter.settings.debug_fill;
-        let mut page = Self {
+        if settings.debug_fill {
+            // SAFETY: the allocator has just given us these bytes.
+            unsafe { start.write_bytes(FILL_NEW, size) };
+        }
+        let block = Block { start, size, tag };
+        Ok(Self {
             block,
             len: 0,
             charge,
-        };
-        if debug_fill {
-            page.spare().fill(MaybeUninit::new(FILL_NEW));
-        }
-        Ok(page)
+        })
     }
 
     #[cold]
-    fn allocate_again(charge: &Charge) -> Result<Block> {
-        let (arbiter, size) = (&charge.account().arbiter, charge.bytes());
+    fn allocate_again(arbiter: &Arbiter, size: usize) -> Result<Block> {
         let allocator = &arbiter.settings.allocator;
         allocator.trim(0);
         allocator

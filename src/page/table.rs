@@ -1,6 +1,7 @@
 //! The pages of one operator, by number.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -55,10 +56,13 @@ struct Slot {
 }
 
 impl Slot {
-    /// Where `address` lies in the page. A wrong base makes this far larger than any page.
+    /// Where `len` bytes at `address` lie in the page. A wrong base puts them far past any page.
     #[inline]
-    fn offset(&self, address: PageAddress) -> usize {
-        address.to_bits().wrapping_sub(self.first.to_bits()) as usize
+    fn range(&self, address: PageAddress, len: usize) -> Range<usize> {
+        // The numbers are equal, so the mask changes nothing. It shows that a small `len` cannot
+        // wrap, which leaves one comparison. A range that does wrap is backwards, and is refused.
+        let offset = ((address.to_bits() ^ self.first.to_bits()) & u64::MAX >> 1) as usize;
+        offset..offset.wrapping_add(len)
     }
 }
 
@@ -189,7 +193,7 @@ impl PageTable {
     #[inline]
     fn find(&self, address: PageAddress) -> Option<&[u8]> {
         let slot = self.slot(address.page())?;
-        slot.page.get(slot.offset(address)..)
+        slot.page.get(slot.range(address, 0).start..)
     }
 
     /// The `len` bytes at `address`.
@@ -200,11 +204,9 @@ impl PageTable {
     #[inline]
     #[doc(alias = "getPage")]
     pub fn get(&self, address: PageAddress, len: usize) -> Result<&[u8]> {
-        found(
-            self.find(address).and_then(|tail| tail.get(..len)),
-            address,
-            len,
-        )
+        let slot = self.slot(address.page());
+        let bytes = slot.and_then(|slot| slot.page.get(slot.range(address, len)));
+        found(bytes, address, len)
     }
 
     /// The `len` bytes at `address`, to change in place.
@@ -216,8 +218,8 @@ impl PageTable {
     pub fn get_mut(&mut self, address: PageAddress, len: usize) -> Result<&mut [u8]> {
         let slot = self.slots.get_mut(address.page()).and_then(Option::as_mut);
         let bytes = slot.and_then(|slot| {
-            let offset = slot.offset(address);
-            slot.page.get_mut(offset..)?.get_mut(..len)
+            let range = slot.range(address, len);
+            slot.page.get_mut(range)
         });
         found(bytes, address, len)
     }

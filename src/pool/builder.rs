@@ -13,7 +13,7 @@ use crate::ledger::{Ledger, MOST_BYTES, Policy, Totals};
 
 /// Spark's largest page, (2^31 - 1) words.
 const LARGEST_PAGE: usize = (1 << 34) - 8;
-/// With this lease, steady growth in 4 KiB steps takes the lock once in 128 requests.
+/// With this lease, steady growth in 4 KiB steps takes the lock once in 225 requests.
 const LARGEST_DEFAULT_LEASE: usize = 1 << 20;
 /// A default lease is at most this fraction of the pool, so that small pools have useful peaks.
 const LEASES_PER_POOL: usize = 256;

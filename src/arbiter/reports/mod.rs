@@ -74,7 +74,7 @@ pub(super) fn task_report(ledger: &Ledger, task: TaskId) -> TaskReport {
         id: tally.serial,
         name: tally.name.clone(),
         peak: tally.peak,
-        activity: tally.activity,
+        activity: tally.activity(),
         leaks,
     }
 }
@@ -107,7 +107,7 @@ fn copy(state: &State) -> Snapshot {
         limit: limit(group.limit),
         used: group.tally.booked,
         peak: group.tally.peak,
-        activity: group.tally.activity,
+        activity: group.tally.activity(),
     });
     let tasks = ledger.tasks.iter().map(|(_, task)| TaskSnapshot {
         id: task.tally.serial,
@@ -116,14 +116,14 @@ fn copy(state: &State) -> Snapshot {
         limit: limit(task.limit),
         used: task.tally.booked,
         peak: task.tally.peak,
-        activity: task.tally.activity,
+        activity: task.tally.activity(),
         consumers: oldest_first(task.accounts.clone())
             .map(|(id, tally)| ConsumerSnapshot {
                 name: tally.name.clone(),
                 state: holder_state(state, id),
                 used: tally.booked,
                 peak: tally.peak,
-                activity: tally.activity,
+                activity: tally.activity(),
             })
             .collect(),
     });
