@@ -1,6 +1,7 @@
 //! A block's readers against its eviction.
 
-use pagepool::storage::{BlockOptions, BlockStore};
+use pagepool::spill::SpillSpace;
+use pagepool::storage::{BlockOptions, BlockStore, Level};
 use pagepool::{MemoryPool, Policy, PoolBuilder};
 
 use crate::{POLICIES, builder, explore, spawn};
@@ -75,5 +76,25 @@ fn a_store_that_is_dropped_under_an_eviction_gives_up_its_memory() {
         let request = spawn(move || task.reserve(30));
         drop(store);
         assert_eq!(request.join().unwrap().unwrap().size(), 30);
+    });
+}
+
+/// The pool has room for one copy only. A block this small is read on the calling thread, so the
+/// space's own threads stay out of the model.
+#[test]
+fn two_readers_of_a_block_on_disk_share_one_load() {
+    let pool = || unprotected(Policy::Cooperative);
+    explore(4, pool, [()], |pool| {
+        let space = SpillSpace::builder().max_descriptors(1).allow_ram(true);
+        let store = BlockStore::builder("cache").spill_space(&space.build().unwrap());
+        let store = store.build(pool);
+        let on_disk = BlockOptions::new().level(Level::DiskOnly);
+        drop(store.put("block", &[7; 80], on_disk).unwrap());
+
+        let reader = store.clone();
+        let theirs = spawn(move || reader.get("block"));
+        let blocks = [store.get("block"), theirs.join().unwrap()];
+        let [ours, theirs] = blocks.map(|block| block.unwrap().unwrap());
+        assert_eq!((&ours[..], ours.as_ptr()), (&[7; 80][..], theirs.as_ptr()));
     });
 }
