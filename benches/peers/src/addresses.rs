@@ -14,22 +14,26 @@ pub fn resolve(table: &Table, spark: &mut Spark) -> Result<()> {
     let mut theirs = |size| spark.in_each_mode(|mode| format!("decode+read/{mode}/{size}KiB"));
 
     let reads = 1 << 12;
-    let [ours, _] = read_at_random(16, 4 * KIB, reads)?;
+    let [ours, ..] = read_at_random(16, 4 * KIB, reads)?;
     table
         .work("Checked read, in cache", &ours, Unit::Time)
         .against(&theirs(64)?, 1.0);
 
     let reads = 1 << 20;
-    let [ours, raw] = read_at_random(256, MIB, reads)?;
+    let [ours, ahead, raw] = read_at_random(256, MIB, reads)?;
     table
         .work("Checked read, out of cache", &ours, Unit::Time)
         .against(&theirs(256 * KIB)?, 1.0)
         .against([&raw], 1.0 / 1.1);
+    table
+        .work("The same, with `prefetch`", &ahead, Unit::Time)
+        .against([&raw], 1.0 / 1.1);
     Ok(())
 }
 
-/// The time of one read through the table, and through a raw pointer into the same pages.
-fn read_at_random(pages: u64, page_size: usize, reads: u64) -> Result<[Series; 2]> {
+/// The time of one read through the table, without and with prefetching, and through a raw pointer
+/// into the same pages.
+fn read_at_random(pages: u64, page_size: usize, reads: u64) -> Result<[Series; 3]> {
     let (task, mut table, mut firsts) = (pool(ROOMY)?.task("bench"), PageTable::new(), Vec::new());
     for _ in 0..pages {
         let mut page = task.allocate_page(page_size)?;
@@ -46,7 +50,11 @@ fn read_at_random(pages: u64, page_size: usize, reads: u64) -> Result<[Series; 2
 
     let expected = reads.wrapping_mul(u64::from_ne_bytes([1; 8]));
     let checked = Side::new("pagepool", || {
-        ensure!(sum_checked(&table, black_box(&addresses))? == expected);
+        ensure!(sum_checked::<0>(&table, black_box(&addresses))? == expected);
+        Ok(())
+    });
+    let ahead = Side::new("pagepool", || {
+        ensure!(sum_checked::<64>(&table, black_box(&addresses))? == expected);
         Ok(())
     });
     let raw = Side::new("raw pointer", || {
@@ -55,17 +63,21 @@ fn read_at_random(pages: u64, page_size: usize, reads: u64) -> Result<[Series; 2
         ensure!(values.fold(0, u64::wrapping_add) == expected);
         Ok(())
     });
-    let mut series = race([checked, raw])?;
+    let mut series = race([checked, ahead, raw])?;
     for sample in series.iter_mut().flat_map(|series| &mut series.samples) {
         *sample /= reads as f64;
     }
     Ok(series)
 }
 
+/// Prefetches the address that is `AHEAD` places on, unless that is zero.
 #[inline(never)]
-fn sum_checked(table: &PageTable, addresses: &[PageAddress]) -> Result<u64> {
+fn sum_checked<const AHEAD: usize>(table: &PageTable, addresses: &[PageAddress]) -> Result<u64> {
     let mut sum = 0_u64;
-    for &address in addresses {
+    for (place, &address) in addresses.iter().enumerate() {
+        if let Some(&later) = addresses.get(place + AHEAD).filter(|_| AHEAD > 0) {
+            table.prefetch(later);
+        }
         sum = sum.wrapping_add(table.read(address)?);
     }
     Ok(sum)

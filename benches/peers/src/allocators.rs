@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use anyhow::{Context, Result};
 use datafusion_execution::memory_pool::MemoryReservation;
+use pagepool::alloc::PAGE_ALIGNMENT;
 use pagepool::{Page, TaskMemoryManager};
 
 use crate::reserve::{greedy, register};
@@ -21,7 +22,7 @@ pub trait Source: Send + 'static {
 impl Source for TaskMemoryManager {
     type Page = Page;
 
-    #[inline]
+    #[inline(always)]
     fn allocate(&self, size: usize) -> Result<Page> {
         Ok(self.allocate_page(size)?)
     }
@@ -60,10 +61,9 @@ unsafe impl<A: GlobalAlloc + Sync> Send for Block<A> {}
 impl<A: GlobalAlloc + Sync> Source for &'static Accounted<A> {
     type Page = Block<A>;
 
-    #[inline]
+    #[inline(always)]
     fn allocate(&self, size: usize) -> Result<Block<A>> {
-        // Plain `malloc`'s alignment, which is every allocator's fastest path.
-        let layout = Layout::from_size_align(size.max(16), 16)?;
+        let layout = Layout::from_size_align(size.max(1), PAGE_ALIGNMENT)?;
         self.reservation.try_grow(layout.size())?;
         // SAFETY: the size is not zero.
         let start = black_box(unsafe { self.allocator.alloc(layout) });

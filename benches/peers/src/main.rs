@@ -7,6 +7,7 @@ mod allocators;
 mod disk;
 mod example;
 mod measure;
+mod operators;
 mod pages;
 mod reserve;
 mod spark;
@@ -41,7 +42,10 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("page/fill", pages::fill),
     ("address", addresses::resolve),
     ("spill", disk::spill),
+    ("sort/memory", operators::sort_in_memory),
+    ("sort/disk", operators::sort_with_spills),
     ("example", example::sort),
+    ("map", operators::map),
 ];
 
 fn main() -> Result<()> {

@@ -172,13 +172,16 @@ pub fn task(table: &Table, spark: &mut Spark) -> Result<()> {
         .work("Create a task, reserve, finish", &ours, Unit::Time)
         .against(&time, 20.0);
 
+    let mut tasks = Vec::with_capacity(OTHERS);
     let before = heap_in_use();
-    let _tasks = crowd(&pool, OTHERS, OTHERS * STEP)?;
+    for _ in 0..OTHERS {
+        tasks.push(pool.task("bench").reserve(STEP)?);
+    }
     let ours = Series::single("pagepool", (heap_in_use() - before) as f64 / OTHERS as f64);
     let size = spark.figure("accounting", "task-footprint")?;
     let bound = Series::single("at most", KIB as f64);
     table
-        .work("Heap for each task", &ours, Unit::Bytes)
+        .work("Heap for each of 1,024 tasks", &ours, Unit::Bytes)
         .against([bound].iter().chain(&size), 1.0);
     Ok(())
 }
