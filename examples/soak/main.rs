@@ -82,7 +82,7 @@ fn main() -> Result<()> {
             .limit(limit)
             .page_size(64 << 10)
             .storage_fraction(0.25)
-            // With no deadline, a lost wake-up is a hang and not a refusal.
+            // With no deadline, a request that nothing will wake is a hang and not a refusal.
             .timeout(Duration::MAX)
             .offload(move |job| drop(handle.spawn_blocking(job)))
             .build()

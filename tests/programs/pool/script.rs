@@ -234,7 +234,11 @@ impl Script {
             size: 0,
         };
         while !reader.input.is_empty() {
-            script.operations.push(reader.operation());
+            if reader.input.one_in(6) {
+                script.operations.extend(reader.dip());
+            } else {
+                script.operations.push(reader.operation());
+            }
         }
         script.operations.push(Operation::Audit);
         script
@@ -287,6 +291,33 @@ impl Reader<'_, '_> {
             page,
             way: self.input.pick(&[Way::Account, Way::Guard, Way::Try]),
         }
+    }
+
+    /// Leaves slack in a lease, does something that may make the lease wrong, and then draws on it.
+    fn dip(&mut self) -> [Operation; 5] {
+        let ask = self.ask();
+        let (holder, page) = (ask.holder, ask.page);
+        // Under Spark's rules a holder's last byte is never leased.
+        let first = Ask {
+            most: 1,
+            least: 1,
+            ..ask
+        };
+        let release = match page {
+            true => Operation::FreePage { holder },
+            false => Operation::Release {
+                holder,
+                bytes: ask.most,
+            },
+        };
+        self.holder = self.input.below(self.tasks * HOLDERS_PER_TASK);
+        [
+            Operation::Ask(first),
+            Operation::Ask(ask),
+            release,
+            self.operation(),
+            Operation::Ask(ask),
+        ]
     }
 
     fn operation(&mut self) -> Operation {
