@@ -36,13 +36,15 @@ impl Ledger {
             let spare = self.grantable(task) - bytes;
             (held / GROWTH_RATIO)
                 .min(self.lease_size - self.lease_size / 8)
+                .min(Lease::WIDEST)
                 .min(spare / 2)
         } else {
             0
         };
         self.book(account, kind, bytes + ahead);
         self.record_peaks(account);
-        self.open_lease(account, kind, ahead, self.lease_size);
+        let opened = self.open_lease(account, kind, ahead, self.lease_size);
+        debug_assert!(opened || ahead == 0, "only a lease can give these back");
         true
     }
 

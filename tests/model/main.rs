@@ -7,7 +7,7 @@ mod pool;
 #[path = "../programs/seeded.rs"]
 mod seeded;
 
-use pagepool::{Policy, Refusal};
+use pagepool::{MemoryPool, Policy, Refusal};
 use pool::script::{Answer, Callback};
 
 fn check_scripts(policy: Policy) {
@@ -52,4 +52,16 @@ fn the_static_policy_answers_as_the_model_does() {
 #[test]
 fn the_cooperative_policy_keeps_its_promises_at_every_lease_size() {
     check_scripts(Policy::Cooperative);
+}
+
+#[test]
+fn a_lease_size_beyond_what_a_lease_can_hold_strands_no_bytes() {
+    let pool = MemoryPool::builder()
+        .limit(1 << 40)
+        .lease_size(usize::MAX)
+        .build()
+        .unwrap();
+    let mut reservation = pool.task("task").reserve(1 << 37).unwrap();
+    reservation.grow(1).unwrap();
+    assert_eq!(pool.used(), reservation.size());
 }
