@@ -19,17 +19,18 @@ pub(crate) struct Job {
     pub(crate) space: SpillSpace,
     /// A block's key is its stamp.
     pub(crate) store: BlockStore<u16>,
-    /// How many different blocks there are.
-    pub(crate) keys: u16,
+    /// The pool's largest limit.
+    pub(crate) limit: usize,
     pub(crate) random: Rng,
 }
 
 impl Job {
     pub(crate) fn run(mut self) -> Result<()> {
-        match self.random.u8(..4) {
-            0 => self.sort(),
-            1 => self.hoard(),
-            2 => self.reserve(),
+        match self.random.u8(..17) {
+            0 => self.hog(),
+            1..=4 => self.sort(),
+            5..=8 => self.hoard(),
+            9..=12 => self.reserve(),
             _ => self.use_cache(),
         }
     }
@@ -85,6 +86,16 @@ impl Job {
         hoard.into_inner()?.check(count)
     }
 
+    /// Keeps what it has while it asks for more, as a join's build side does, so two of these deadlock.
+    fn hog(&mut self) -> Result<()> {
+        let mut held = self.task.reserve(0)?;
+        for _ in 0..6 {
+            held.grow(self.limit / 10)?;
+            thread::sleep(Duration::from_millis(self.random.u64(..40)));
+        }
+        Ok(())
+    }
+
     /// Small ones are served from a lease, and large ones may have to wait.
     fn request(&mut self) -> Request {
         match self.random.u8(..16) {
@@ -116,7 +127,9 @@ impl Job {
     }
 
     fn pick_block(&mut self) -> (u16, BlockOptions) {
-        let key = self.random.u16(..self.keys) * (u16::MAX / self.keys);
+        // Blocks enough to fill the pool once over.
+        let keys = (self.limit / (LONGEST / 2)).clamp(8, 4096) as u16;
+        let key = self.random.u16(..keys) * (u16::MAX / keys);
         let level = match self.random.u8(..8) {
             0 => Level::DiskOnly,
             1..=3 => Level::MemoryAndDisk,

@@ -11,12 +11,11 @@ use fastrand::Rng;
 use pagepool::report::Snapshot;
 use pagepool::spill::SpillSpace;
 use pagepool::storage::BlockStore;
-use pagepool::{Error, MemoryPool, TaskMemoryManager};
+use pagepool::{Error, MemoryPool, Refusal, TaskMemoryManager};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::jobs::Job;
-use crate::stamped::LONGEST;
 
 /// A round has hung if its last jobs take this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -27,6 +26,8 @@ const TICK: Duration = Duration::from_millis(10);
 pub(crate) struct Tally {
     pub(crate) completed: u64,
     refused: u64,
+    /// Refused to end a deadlock.
+    deadlocked: u64,
     cancelled: u64,
     dropped: u64,
 }
@@ -35,6 +36,7 @@ impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
         self.completed += other.completed;
         self.refused += other.refused;
+        self.deadlocked += other.deadlocked;
         self.cancelled += other.cancelled;
         self.dropped += other.dropped;
     }
@@ -45,12 +47,14 @@ impl fmt::Display for Tally {
         let Self {
             completed,
             refused,
+            deadlocked,
             cancelled,
             dropped,
         } = self;
         write!(
             f,
-            "{completed} jobs completed, {refused} refused, {cancelled} cancelled, {dropped} dropped"
+            "{completed} jobs completed, {refused} refused, {deadlocked} deadlocked, \
+             {cancelled} cancelled, {dropped} dropped"
         )
     }
 }
@@ -153,8 +157,7 @@ impl Round {
             task: task?,
             space: self.space.clone(),
             store: self.store.clone(),
-            // Blocks enough to fill the pool once over.
-            keys: (self.limit / (LONGEST / 2)).clamp(8, 4096) as u16,
+            limit: self.limit,
             random: random.fork(),
         })
     }
@@ -163,6 +166,9 @@ impl Round {
         let mut tally = self.tally.lock();
         match outcome.as_ref().map_err(Error::root_cause) {
             Ok(()) => tally.completed += 1,
+            Err(Error::OutOfMemory(error)) if error.refusal == Refusal::Deadlock => {
+                tally.deadlocked += 1
+            }
             Err(Error::OutOfMemory(_)) => tally.refused += 1,
             Err(Error::Cancelled { .. }) => tally.cancelled += 1,
             Err(error) => panic!("a job failed: {error}"),
