@@ -258,11 +258,41 @@ impl<'a, T: Spill> Guard<'a, T> {
 
     /// Whether a request is waiting for this consumer to be spilled. That happens at its next
     /// request or lock; a long stretch of work with neither should poll this, and call
-    /// [`spill`](Self::spill).
+    /// [`give_way`](Self::give_way).
     #[inline]
     #[must_use]
     pub fn spill_requested(&self) -> bool {
         self.slot.occupancy().wanted() > 0
+    }
+
+    /// Runs the spill callback if [a request is waiting](Self::spill_requested) for that, asking for
+    /// what that request wants. If the callback fails, its error goes to that request.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Poisoned`] if the callback panics.
+    #[inline]
+    pub fn give_way(&mut self) -> Result<()> {
+        if !self.spill_requested() {
+            return Ok(());
+        }
+        self.unlock();
+        self.slot.honour_flag();
+        self.relock()
+    }
+
+    /// The async form of [`give_way`](Self::give_way).
+    ///
+    /// # Errors
+    ///
+    /// As for `give_way`, and [`Error::Io`] if the spill could not be offloaded.
+    pub async fn give_way_async(&mut self) -> Result<()> {
+        if !self.spill_requested() {
+            return Ok(());
+        }
+        self.unlock();
+        self.slot.honour_flag_async().await?;
+        self.relock_async().await
     }
 
     /// Runs the spill callback now, asking for all that the consumer holds.

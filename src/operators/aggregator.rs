@@ -107,7 +107,7 @@ impl<F: Fn(&mut [u8], &[u8]) + Send + 'static> Aggregator<F> {
         let mut spool = self.spool.lock()?;
         for (key, value) in pairs {
             let (key, value) = (key.as_ref(), value.as_ref());
-            spool::give_way(&mut spool)?;
+            spool.give_way()?;
             let Spool { rule, store, .. } = &mut *spool;
             let hash = rule.hasher.hash(key);
             if let Some(address) = store.find(hash, key) {

@@ -198,7 +198,7 @@ impl PartitionWriter {
             check_partition(partition)?;
             let parts = [&partition.to_ne_bytes(), record.as_ref()];
             let len = record_len(&parts)?;
-            spool::give_way(&mut spool)?;
+            spool.give_way()?;
             spool::make_room(&mut spool, len)?;
             spool.store.push(len, &parts, |address| {
                 PackedPointer::new(partition, address)

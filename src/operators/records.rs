@@ -80,7 +80,7 @@ pub(super) trait Store: Send + 'static {
 pub(super) struct Records<E> {
     pub(super) pages: PageTable,
     index: Option<PageArray<E>>,
-    /// The entries before this one have been read out.
+    /// The entries before this one have been read out, or are left out of the spill that is running.
     read: usize,
     /// What is left of the newest page.
     room: usize,
@@ -110,7 +110,47 @@ impl<E: Entry> Records<E> {
     }
 
     pub(super) fn entries_to_sort(&mut self) -> (&mut [E], &PageTable) {
-        (self.index.as_deref_mut().unwrap_or_default(), &self.pages)
+        let index = self.index.as_deref_mut().unwrap_or_default();
+        (&mut index[self.read..], &self.pages)
+    }
+
+    /// Narrows the entries to those in the last pages that add up to `bytes`, and returns the number
+    /// of the first such page. The entries lose their order, so none may have been read out.
+    pub(super) fn select(&mut self, bytes: usize) -> usize {
+        let mut left = self.held;
+        let first = self.pages.pages().find_map(|(address, page)| {
+            left -= page.capacity();
+            (left < bytes).then_some(address.page())
+        });
+        let first = first.unwrap_or(0);
+        let index = self.index.as_deref_mut().unwrap_or_default();
+        for at in 0..index.len() {
+            if index[at].address(&self.pages).page() < first {
+                index.swap(self.read, at);
+                self.read += 1;
+            }
+        }
+        first
+    }
+
+    /// Undoes [`select`](Self::select).
+    pub(super) fn select_all(&mut self) {
+        self.read = 0;
+    }
+
+    /// Frees the selected records, which are in the pages from number `first` on.
+    pub(super) fn free_selected(&mut self, first: usize) {
+        if let Some(index) = &mut self.index {
+            index.truncate(self.read);
+        }
+        self.select_all();
+        for number in first..PageTable::MAX_PAGES {
+            let address = self.pages.first_address(number);
+            if let Some(page) = address.and_then(|address| self.pages.remove(address).ok()) {
+                self.held -= page.capacity();
+            }
+        }
+        self.room = self.room.min(self.pages.remaining());
     }
 
     /// Adds a record of `len` bytes, for which nothing is lacking.

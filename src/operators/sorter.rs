@@ -16,6 +16,7 @@ struct Sorting<O>(O);
 
 impl<O: Order> Rule for Sorting<O> {
     type Store = Records<Keyed>;
+    const IS_DIVISIBLE: bool = true;
 
     #[inline]
     fn order(&self) -> &impl Order {
@@ -29,7 +30,8 @@ impl<O: Order> Rule for Sorting<O> {
 
 /// Sorts records of any length, spilling sorted runs as the pool asks. Equal records come in any order.
 ///
-/// A record in memory costs 20 bytes more than its length.
+/// Its first spills write only part of what it holds, so input that only just overflows stays mostly
+/// in memory. A record in memory costs 20 bytes more than its length.
 ///
 /// ```
 /// use pagepool::operators::{Bytewise, ExternalSorter};
@@ -89,7 +91,7 @@ impl<O: Order> ExternalSorter<O> {
         for record in records {
             let record = record.as_ref();
             let len = record_len(&[record])?;
-            spool::give_way(&mut spool)?;
+            spool.give_way()?;
             spool::make_room(&mut spool, len)?;
             let Spool { rule, store, .. } = &mut *spool;
             let prefix = rule.0.prefix(record);

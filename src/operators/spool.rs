@@ -9,11 +9,18 @@ use super::run::{Run, buffer_size_for};
 use crate::spill::{SpillBuffer, SpillSpace};
 use crate::{Error, Guard, Page, Request, Result, Spill, SpillRequest};
 
+/// A partial spill takes at least this fraction of the records, and at least this many bytes. Less
+/// would not be worth a run.
+const SMALLEST_FRACTION: usize = 4;
+const SMALLEST_PART: usize = 1 << 20;
+
 /// What makes a spool a sorter, an aggregator or a partition writer.
 pub(super) trait Rule: Send + 'static {
     type Store: Store;
     /// Whether output must be in order even when there is nothing to merge.
     const IS_ORDERED: bool = true;
+    /// Whether any of the records may be spilled without the rest.
+    const IS_DIVISIBLE: bool = false;
 
     fn order(&self) -> &impl Order;
     fn sort(&self, store: &mut Self::Store);
@@ -29,7 +36,7 @@ pub(super) struct Spool<R: Rule> {
     pub(super) rule: R,
     pub(super) store: R::Store,
     pub(super) space: SpillSpace,
-    /// Held whenever there are records in memory, and only then, so a spill frees everything.
+    /// Held whenever there are records in memory, and only then, so a full spill frees everything.
     workspace: Option<SpillBuffer>,
     /// Whether input has ended, and the records are in their final order.
     sealed: bool,
@@ -96,11 +103,20 @@ impl<R: Rule> Spool<R> {
         self.store.clear();
         self.workspace = None;
     }
-}
 
-impl<R: Rule> Spill for Spool<R> {
-    fn spill(&mut self, request: SpillRequest<'_>) -> Result<()> {
-        self.close_merge();
+    /// How much to spill, if not everything. Input that only just overflows then stays mostly in
+    /// memory. Each part is as large as all before it, so longer input gets only a few extra runs.
+    fn part_to_spill(&self, wanted: usize) -> Option<usize> {
+        if !R::IS_DIVISIBLE || self.sealed {
+            return None;
+        }
+        let held = self.store.records().held;
+        let least = (held / SMALLEST_FRACTION).max(SMALLEST_PART);
+        let part = wanted.max(least).max(self.runs.iter().map(Run::len).sum());
+        (part < held.saturating_sub(least)).then_some(part)
+    }
+
+    fn write_run(&mut self, request: SpillRequest<'_>) -> Result<()> {
         if let Some(workspace) = &mut self.workspace
             && !self.store.records().entries().is_empty()
         {
@@ -119,17 +135,22 @@ impl<R: Rule> Spill for Spool<R> {
             request.record_disk_bytes(file.disk_size());
             self.runs.push(Run::new(file, records.largest_frame));
         }
-        self.free_memory();
         Ok(())
     }
 }
 
-/// Lets a waiting request have its spill, in a stretch of work that may ask for nothing.
-#[inline]
-pub(super) fn give_way<R: Rule>(spool: &mut Guard<'_, Spool<R>>) -> Result<()> {
-    if spool.spill_requested() {
-        spool.spill()
-    } else {
+impl<R: Rule> Spill for Spool<R> {
+    fn spill(&mut self, request: SpillRequest<'_>) -> Result<()> {
+        self.close_merge();
+        if let Some(part) = self.part_to_spill(request.bytes()) {
+            let first = self.store.records_mut().select(part);
+            self.write_run(request)
+                .inspect_err(|_| self.store.records_mut().select_all())?;
+            self.store.records_mut().free_selected(first);
+        } else {
+            self.write_run(request)?;
+            self.free_memory();
+        }
         Ok(())
     }
 }
@@ -146,8 +167,19 @@ pub(super) fn make_room<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> R
 
 #[cold]
 fn grow<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> Result<()> {
-    let attempt =
-        |spool: &mut Guard<'_, Spool<R>>| spool.make_room(|spool| spool.lacks(len), Spool::add);
+    let attempt = |spool: &mut Guard<'_, Spool<R>>| {
+        // After a spill `make_room` keeps the spool locked, which is right only if it is now empty.
+        while spool.store.lacks(len).is_some() {
+            let held = spool.store.records().entries().len();
+            let partly_spilled =
+                |spool: &Spool<R>| (1..held).contains(&spool.store.records().entries().len());
+            spool.make_room(
+                |spool| spool.lacks(len).filter(|_| !partly_spilled(spool)),
+                Spool::add,
+            )?;
+        }
+        Ok(())
+    };
     let result = attempt(spool).or_else(|error| {
         // An empty store asks for smaller pages, and has numbers for them.
         let outgrown = matches!(

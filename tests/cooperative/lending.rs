@@ -1,5 +1,7 @@
 //! Idle memory is lent, and taken back by spilling.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::{io, thread};
 
 use pagepool::{Error, Refusal, Request};
@@ -95,6 +97,27 @@ fn a_busy_victim_is_flagged_and_spills_at_its_owners_word() {
         assert_eq!(request.now().unwrap().size(), 300);
         assert!(!guard.spill_requested());
     });
+}
+
+#[test]
+fn an_owner_that_gives_way_spills_what_is_wanted_and_only_if_it_is() {
+    for in_a_future in [false, true] {
+        with_pool(inline(1000), move |pool| {
+            let mut victim = hoard(&pool.task("busy"), "rows", 1000);
+            let mut guard = victim.lock().unwrap();
+            guard.exact = true;
+            guard.give_way().unwrap();
+            let request = ask(&pool.task("new"), 300);
+            if in_a_future {
+                let mut context = Context::from_waker(Waker::noop());
+                assert!(pin!(guard.give_way_async()).poll(&mut context).is_ready());
+            } else {
+                guard.give_way().unwrap();
+            }
+            assert!(request.now().is_ok());
+            assert_eq!(guard.spills, [300]);
+        });
+    }
 }
 
 #[test]

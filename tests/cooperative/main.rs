@@ -9,3 +9,4 @@ mod groups;
 mod lending;
 mod limits;
 mod order;
+mod skew;
