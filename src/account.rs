@@ -93,8 +93,8 @@ impl Account {
     }
 
     #[inline]
-    pub(crate) fn page_request(&self, request: Request) -> Result<Request> {
-        Page::round(&self.0.arbiter.settings, request)
+    pub(crate) fn page_request(&self, mut request: Request) -> Result<Request> {
+        Page::round(&self.0.arbiter.settings, &mut request).map(|()| request)
     }
 
     /// Allocates an empty page. Its capacity is the size granted, rounded as the allocator does.
@@ -121,10 +121,11 @@ impl Account {
         self.page(request.into(), Reach::Free)
     }
 
-    #[inline]
+    #[inline(always)] // Or the request and the page pass through memory, and copying them stalls.
     #[track_caller]
-    fn page(&self, request: Request, reach: Reach) -> Result<Page> {
-        Page::exact(self.charge(Kind::Pages, self.page_request(request)?, reach)?)
+    fn page(&self, mut request: Request, reach: Reach) -> Result<Page> {
+        Page::round(&self.0.arbiter.settings, &mut request)?;
+        Page::exact(self.charge(Kind::Pages, request, reach)?)
     }
 
     /// The async form of [`allocate_page`](Self::allocate_page).

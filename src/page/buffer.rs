@@ -40,7 +40,7 @@ pub struct Page {
 impl Page {
     /// Checks a request for a page, and rounds it to what the allocator would charge.
     #[inline]
-    pub(crate) fn round(settings: &Settings, mut request: Request) -> Result<Request> {
+    pub(crate) fn round(settings: &Settings, request: &mut Request) -> Result<()> {
         if request.most == 0 {
             return Err(Error::ZeroSize);
         }
@@ -53,7 +53,7 @@ impl Page {
         let mask = settings.granule - 1;
         let round = |size: usize| (size.min(settings.largest_page).max(1) + mask) & !mask;
         (request.least, request.most) = (round(request.least), round(request.most));
-        Ok(request)
+        Ok(())
     }
 
     /// Allocates what was granted for a request that [`round`](Self::round) has passed.
