@@ -50,6 +50,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
 
 fn main() -> Result<()> {
     let filters: Vec<_> = std::env::args().skip(1).collect();
+    if filters == [pages::FILL_ALONE] {
+        return pages::fill_alone();
+    }
     let names: Vec<_> = BENCHMARKS.iter().map(|&(name, _)| name).collect();
     for filter in &filters {
         if !names.iter().any(|name| name.contains(filter)) {

@@ -1,9 +1,10 @@
 //! Allocating, filling and freeing pages.
 
 use std::alloc::System;
-use std::fs;
 use std::hint::black_box;
+use std::process::Command;
 use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use crossbeam_queue::ArrayQueue;
@@ -15,7 +16,7 @@ use crate::allocators::{Source, accounted};
 use crate::measure::{Series, Side, race, race_for};
 use crate::spark::Spark;
 use crate::table::{Table, Unit};
-use crate::{KIB, MIB, ROOMY, pool};
+use crate::{KIB, MIB, ROOMY, output, pool};
 
 const SIZES: [(&str, usize); 4] = [
     ("64 KiB", 64 * KIB),
@@ -89,8 +90,7 @@ const FILLED: usize = 256 * MIB;
 /// The page size of each round. One operation is all of these rounds.
 const FILL_SIZES: [usize; 6] = [64 * KIB, 16 * MIB, 256 * KIB, 64 * MIB, MIB, 4 * MIB];
 
-/// Calls `when_full` in each round, before the pages are freed.
-fn fill_rounds<S: Source>(source: &S, mut when_full: impl FnMut() -> Result<()>) -> Result<()> {
+fn fill_rounds<S: Source>(source: &S) -> Result<()> {
     for size in FILL_SIZES {
         let mut pages = Vec::with_capacity(FILLED / size);
         for number in 0..FILLED / size {
@@ -99,21 +99,14 @@ fn fill_rounds<S: Source>(source: &S, mut when_full: impl FnMut() -> Result<()>)
             pages.push(page);
         }
         black_box(&pages);
-        when_full()?;
     }
     Ok(())
 }
 
 pub fn fill(table: &Table, _: &mut Spark) -> Result<()> {
     fn side(name: &'static str, [source]: [impl Source; 1]) -> Side<'static> {
-        Side::new(name, move || fill_rounds(&source, || Ok(())))
+        Side::new(name, move || fill_rounds(&source))
     }
-
-    let (before, task, mut peak) = (resident()?, pool(ROOMY)?.task("bench"), 0);
-    for _ in 0..3 {
-        fill_rounds(&task, || resident().map(|now| peak = peak.max(now)))?;
-    }
-    let growth = Series::single("pagepool", (peak - before) as f64);
 
     let mut warm = MmapMut::map_anon(FILLED)?;
     warm.advise(Advice::HugePage)?;
@@ -126,7 +119,7 @@ pub fn fill(table: &Table, _: &mut Spark) -> Result<()> {
         Ok(())
     });
     let sides = [
-        side("pagepool", [task]),
+        side("pagepool", [pool(ROOMY)?.task("bench")]),
         memset,
         side("mimalloc", accounted([MiMalloc])),
         side("glibc", accounted([System])),
@@ -137,16 +130,27 @@ pub fn fill(table: &Table, _: &mut Spark) -> Result<()> {
         .work("Fill and free 256 MiB, sizes changing", &ours, rate)
         .against([&memset, &mimalloc], 0.9)
         .against([&glibc], 8.0);
+
+    let peak = output(Command::new(env::current_exe()?).arg(FILL_ALONE))?;
+    let peak = Series::single("pagepool", peak.trim().parse()?);
     let bound = Series::single("at most", (FILLED + 12 * MIB) as f64);
     table
-        .work("Growth of resident size meanwhile", &growth, Unit::Bytes)
+        .work("Peak resident size of the process", &peak, Unit::Bytes)
         .against([&bound], 1.0);
     Ok(())
 }
 
-fn resident() -> Result<usize> {
+/// The argument that runs [`fill_alone`].
+pub const FILL_ALONE: &str = "--fill-alone";
+
+/// Fills pages in a process that no peer has used, and prints its peak resident size.
+pub fn fill_alone() -> Result<()> {
+    let task = pool(ROOMY)?.task("bench");
+    (0..3).try_for_each(|_| fill_rounds(&task))?;
     let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     let kib = line.and_then(|line| line.split_whitespace().next());
-    Ok(kib.context("no VmRSS line")?.parse::<usize>()? * KIB)
+    let kib: usize = kib.context("no VmHWM line")?.parse()?;
+    println!("{}", kib * KIB);
+    Ok(())
 }
