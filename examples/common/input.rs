@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use pagepool::{Reservation, TaskMemoryManager};
+use pagepool::{MemoryPool, Page, TaskMemoryManager};
 
 use super::generated::{Digest, Generator};
 
@@ -20,6 +20,7 @@ const MOST_GENERATED: usize = 10 << 30;
 
 pub struct Input {
     reader: Mutex<BufReader<Box<dyn Read + Send>>>,
+    pool: MemoryPool,
     name: String,
     chunk_size: usize,
     bytes_read: AtomicU64,
@@ -31,10 +32,11 @@ pub struct Input {
 impl Input {
     pub fn open(
         path: Option<&Path>,
-        limit: usize,
+        pool: &MemoryPool,
         tasks: usize,
         progress: ProgressBar,
     ) -> Result<Self> {
+        let limit = pool.limit();
         let name = format!("{:?}", path.unwrap_or(Path::new("generated lines")));
         let source: Box<dyn Read + Send> = match path {
             None => {
@@ -51,6 +53,7 @@ impl Input {
         };
         Ok(Self {
             reader: Mutex::new(BufReader::with_capacity(SLACK, source)),
+            pool: pool.clone(),
             name,
             chunk_size: (limit / tasks / 32).clamp(4 << 10, 256 << 10),
             bytes_read: AtomicU64::new(0),
@@ -67,44 +70,54 @@ impl Input {
         self.bytes_read.load(Relaxed)
     }
 
+    /// The next lines, in a page that is charged to `task`.
     pub fn next_chunk(&self, task: &TaskMemoryManager) -> Result<Option<Chunk>> {
-        let mut charge = task.reserve(self.chunk_size)?;
-        let mut bytes = vec![0; self.chunk_size];
-        let failed = || format!("cannot read {}", self.name);
-
+        // The pool cannot see this lock, so whoever waits for it must hold nothing unspillable.
         let mut reader = self.reader.lock().unwrap();
-        let len = reader
-            .read(&mut bytes[..self.chunk_size - SLACK])
-            .with_context(failed)?;
-        bytes.truncate(len);
-        while bytes.last().is_some_and(|&last| last != b'\n') {
-            if bytes.len() == bytes.capacity() {
-                let more = bytes.len() / 4;
-                charge.grow(more).context("a line is too long")?;
-                bytes.reserve_exact(more);
-            }
-            let mut room = reader
-                .by_ref()
-                .take((bytes.capacity() - bytes.len()) as u64);
-            if room.read_until(b'\n', &mut bytes).with_context(failed)? == 0 {
-                // As in `sort`, the last line needs no line feed.
-                bytes.push(b'\n');
+        let failed = || format!("cannot read {}", self.name);
+        let mut page = task.allocate_page(self.chunk_size)?.zeroed();
+        let (mut filled, wanted) = (0, page.len() - SLACK);
+        while let len @ 1.. = reader
+            .read(&mut page[filled..wanted])
+            .with_context(failed)?
+        {
+            filled += len;
+            if filled == wanted {
+                break;
             }
         }
+        page.truncate(filled);
+        let mut long_line = None;
+        while page.last().is_some_and(|&last| last != b'\n') {
+            let ahead = reader.fill_buf().with_context(failed)?;
+            let rest = ahead.split_inclusive(|&byte| byte == b'\n').next();
+            // As in `sort`, the last line needs no line feed.
+            let (rest, consumed) = rest.map_or((&b"\n"[..], 0), |rest| (rest, rest.len()));
+            if rest.len() > page.remaining() {
+                // A task that holds nothing else is refused at once if the line can never fit.
+                let owner = long_line.get_or_insert_with(|| self.pool.task("long line"));
+                let larger = owner.allocate_page(page.capacity() / 2 * 3);
+                let mut larger = larger.context("a line is too long for --memory")?;
+                larger.append(&page)?;
+                page = larger;
+            }
+            page.append(rest)?;
+            reader.consume(consumed);
+        }
         drop(reader);
+        if long_line.is_some() {
+            task.account("long line").adopt_page(&mut page)?;
+        }
 
-        self.bytes_read.fetch_add(bytes.len() as u64, Relaxed);
-        self.progress.inc(bytes.len() as u64);
-        let chunk = Chunk {
-            bytes,
-            _charge: charge,
-        };
+        self.bytes_read.fetch_add(page.len() as u64, Relaxed);
+        self.progress.inc(page.len() as u64);
+        let chunk = Chunk(page);
         if let Some(total) = &self.digest {
             let mut digest = Digest::default();
             chunk.lines().for_each(|line| digest.add(line, 1));
             total.lock().unwrap().merge(digest);
         }
-        Ok((len > 0).then_some(chunk))
+        Ok((filled > 0).then_some(chunk))
     }
 
     /// If the lines were generated, checks that `output` is of the same ones.
@@ -119,20 +132,17 @@ impl Input {
 }
 
 /// Lines that each end in a line feed.
-pub struct Chunk {
-    bytes: Vec<u8>,
-    _charge: Reservation,
-}
+pub struct Chunk(Page);
 
 impl Chunk {
     /// Where the lines are, without their line feeds.
     pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        let ends = memchr::memchr_iter(b'\n', &self.bytes);
+        let ends = memchr::memchr_iter(b'\n', &self.0);
         ends.scan(0, |start, end| Some(std::mem::replace(start, end + 1)..end))
     }
 
     pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
-        self.ranges().map(|range| &self.bytes[range])
+        self.ranges().map(|range| &self.0[range])
     }
 }
 
@@ -140,6 +150,6 @@ impl Deref for Chunk {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes
+        &self.0
     }
 }

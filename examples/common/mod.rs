@@ -142,7 +142,7 @@ fn run_with(args: Args, work: fn(&Job) -> Result<()>) -> Result<()> {
     let progress = progress.with_finish(ProgressFinish::AndClear);
     let input = Input::open(
         args.input.as_deref(),
-        limit,
+        &pool,
         args.tasks.into(),
         progress.clone(),
     )?;
