@@ -119,12 +119,17 @@ fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> T {
 /// Prints a row of medians, and returns the ratios of bytes spilled and of time.
 fn compare(name: &str, shares: &[usize], feed: Feed, limit: usize) -> Result<(f64, f64)> {
     let mut runs: [Vec<(usize, u64, Duration)>; 2] = Default::default();
-    for _ in 0..REPEATS {
-        for (runs, policy) in iter::zip(&mut runs, [Policy::Cooperative, Policy::Spark]) {
+    // Memory that the kernel has not used lately is slower to fault in. So the first round is not
+    // counted, and the policies take turns to go first.
+    for round in 0..=REPEATS {
+        for side in [round % 2, 1 - round % 2] {
+            let policy = [Policy::Cooperative, Policy::Spark][side];
             let (engine, began) = (Engine::new(policy, limit)?, Instant::now());
             engine.sort_all(shares, feed)?;
             let spills = engine.pool.snapshot().activity.spills;
-            runs.push((engine.written.load(Relaxed), spills, began.elapsed()));
+            if round > 0 {
+                runs[side].push((engine.written.load(Relaxed), spills, began.elapsed()));
+            }
         }
     }
     print!("{name:<7}{:<9}{:>5} MiB", format!("{feed:?}"), limit / MIB);
@@ -192,16 +197,18 @@ fn main() -> Result<()> {
         compare("skewed", &SKEWED, Feed::Exchange, limit)?;
     }
     compare("skewed", &SKEWED, Feed::Scan, fit)?;
-    let (_, even) = compare("even", &EVEN, Feed::Exchange, fit)?;
-    compare("even", &EVEN, Feed::Exchange, fit / 4)?;
-    compare("even", &EVEN, Feed::Exchange, fit * 2)?;
-    compare("even", &EVEN, Feed::Scan, fit)?;
+    let mut even = Vec::new();
+    for limit in [fit, fit / 4, fit * 2] {
+        even.push(compare("even", &EVEN, Feed::Exchange, limit)?.1);
+    }
+    even.push(compare("even", &EVEN, Feed::Scan, fit)?.1);
+    let even = even.iter().product::<f64>().powf(1.0 / even.len() as f64);
 
     for policy in [Policy::Cooperative, Policy::Spark] {
         let outcome = build_beside_sorters(policy, 100 * MIB, 70 * MIB)?;
         println!("an unspillable 70 MiB beside three sorters in 100 MiB, {policy:?}: {outcome}");
     }
-    println!("time with no skew, Cooperative / Spark: {even:.2}");
+    println!("time with no skew (geometric mean), Cooperative / Spark: {even:.2}");
     println!("bytes spilled with skew, Cooperative / Spark: {headline:.2}");
     Ok(())
 }
