@@ -18,7 +18,8 @@ use crate::reservation::Reservation;
 /// callbacks off its threads, and may be dropped at any point.
 ///
 /// A request made from a spill or eviction callback, or on an account while it is being spilled,
-/// always behaves as `try_` does.
+/// always behaves as `try_` does. An `_async` form can also fail with [`Io`](crate::Error::Io), if a
+/// callback could not be [offloaded](crate::PoolBuilder::offload).
 #[derive(Clone)]
 pub struct Account(pub(crate) Arc<AccountCell>);
 

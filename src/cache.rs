@@ -27,7 +27,7 @@ use crate::error::Result;
 ///
 ///     fn evict(&self, request: EvictRequest) -> Result<()> {
 ///         let mut freed = 0;
-///         while freed < request.bytes {
+///         while freed < request.bytes() {
 ///             let Some((_, charge)) = self.0.lock().unwrap().pop_front() else { break };
 ///             freed += charge.size();
 ///         }
@@ -49,6 +49,7 @@ use crate::error::Result;
 /// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "StorageMemoryPool")]
+#[must_use]
 pub struct StorageMemory {
     blocks: Account,
     unroll: Account,

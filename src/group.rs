@@ -40,6 +40,7 @@ impl<S: Into<Arc<str>>> From<S> for GroupOptions {
 ///
 /// It lasts until its handles, its tasks and their memory are all dropped.
 #[derive(Clone)]
+#[must_use = "a group ends, and gives up its admission, when it is dropped"]
 pub struct TaskGroup(pub(crate) Arc<GroupCell>);
 
 impl TaskGroup {

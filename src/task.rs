@@ -58,6 +58,7 @@ impl<S: Into<Arc<str>>> From<S> for TaskOptions {
 /// [`consumer`](Self::consumer). The task ends at [`finish`](Self::finish), or else when the last
 /// of its handles and memory is dropped.
 #[derive(Clone)]
+#[must_use]
 pub struct TaskMemoryManager {
     cell: Arc<TaskCell>,
     own: Account,
@@ -199,6 +200,10 @@ impl TaskMemoryManager {
 
     /// The bytes that it can claim under contention now: its 1/N, or its hard limit if that is less.
     /// Operators size their buffers by it.
+    ///
+    /// N counts this task and those that hold or are asking for memory, so the share falls as others
+    /// start. Base a choice that cannot be undone, such as a number of partitions, on the most tasks
+    /// that you will run at once.
     #[must_use]
     pub fn share(&self) -> usize {
         self.arbiter().with_ledger(|ledger| {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use pagepool::operators::*;
 use pagepool::storage::{Block, BlockOptions, BlockStore, BlockWriter, Stored};
 use pagepool::*;
 
@@ -44,6 +45,7 @@ fn handles_and_memory_are_send_and_sync() {
         collections::Charged, collections::PageAllocator,
         BlockStore<String>, BlockWriter<String>, Block, BlockOptions, Stored,
         spill::SpillSpace, spill::SpillSpaceBuilder, spill::SpillFile, spill::SpillBuffer,
+        BytesMap, PartitionFile, PackedPointer,
         observe::Metrics, observe::Timeline,
     );
 }
@@ -61,6 +63,8 @@ fn errors_reports_and_settings_are_send_and_sync() {
 fn guards_and_streams_are_send() {
     assert_impl!(Send:
         Guard<'_, Unshared>,
+        ExternalSorter, SortedRecords, MergedRecords, Aggregator, Groups,
+        PartitionWriter, PartitionedRecords, PartitionReader,
         spill::SpillWriter<spill::SpillBuffer>, spill::SpillReader<spill::SpillBuffer>,
     );
 }

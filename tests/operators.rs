@@ -250,8 +250,13 @@ fn records_come_back_by_partition_as_a_stream_and_from_a_file() {
         } else {
             let account = trial.task.account("file");
             let file = PartitionFile::write(stream, &account, &trial.space).unwrap();
+            let mut sizes = std::collections::BTreeMap::new();
+            for (partition, record) in &expected {
+                *sizes.entry(*partition).or_default() += 4 + record.len() as u64;
+            }
+            assert!(file.partitions().eq(sizes));
             for &partition in numbers.iter().chain(&[9]).rev() {
-                let mut reader = file.read(partition, &account).unwrap();
+                let mut reader = file.reader(partition, &account).unwrap();
                 while let Some(record) = reader.next_record().unwrap() {
                     found.push((partition, record.to_vec()));
                 }

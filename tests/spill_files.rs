@@ -135,10 +135,10 @@ fn files_that_grow_side_by_side_in_one_descriptor_keep_their_bytes() {
     }
     let [first, second, third] = writers.map(|writer| writer.finish().unwrap());
     drop(second);
-    let second = space.write_all(&contents[1]).unwrap();
+    let second = space.write_file(&contents[1]).unwrap();
     for (file, bytes) in [first, second, third].iter().zip(&contents) {
         let mut page = task.allocate_page(9 * MIB).unwrap();
-        file.read_into(&mut page).unwrap();
+        file.copy_to(&mut page).unwrap();
         assert!(page[..] == bytes[..]);
     }
 }
@@ -149,11 +149,11 @@ fn compression_saves_disk_space_and_never_costs_any() {
         .compression(Compression::Lz4)
         .build()
         .unwrap();
-    assert!(space.write_all(&vec![1; MIB]).unwrap().disk_size() <= 16 * KIB as u64);
+    assert!(space.write_file(&vec![1; MIB]).unwrap().disk_size() <= 16 * KIB as u64);
     let mut noise = vec![0; 256 * KIB];
     fastrand::Rng::with_seed(1).fill(&mut noise);
     assert_eq!(
-        space.write_all(&noise).unwrap().disk_size(),
+        space.write_file(&noise).unwrap().disk_size(),
         noise.len() as u64
     );
 }
@@ -177,7 +177,7 @@ fn damaged_bytes_are_never_shown_and_a_read_can_be_tried_again() {
             .build()
             .unwrap();
         let written = data(&mut fastrand::Rng::with_seed(1), 2 * MIB);
-        let file = space.write_all(&written).unwrap();
+        let file = space.write_file(&written).unwrap();
 
         let mut reader = file.reader(buffer(&task(), 256 * KIB)).unwrap();
         reader.fill_buf().unwrap();
@@ -215,11 +215,11 @@ fn a_writer_that_has_failed_cannot_be_finished() {
 #[test]
 fn bad_arguments_name_their_cause() {
     let (task, space) = (task(), SpillSpace::new().unwrap());
-    let small = buffer(&task, 64 * KIB).take(100);
+    let small = buffer(&task, 64 * KIB).split(100);
     let error = disk_error(space.writer(small).unwrap_err());
     assert!(matches!(error, DiskError::BufferTooSmall { size: 100, .. }));
 
-    let file = space.write_all(&[1; 10]).unwrap();
+    let file = space.write_file(&[1; 10]).unwrap();
     let error = disk_error(
         file.range_reader(5..11, buffer(&task, 64 * KIB))
             .unwrap_err(),
@@ -227,7 +227,7 @@ fn bad_arguments_name_their_cause() {
     assert!(matches!(error, DiskError::OutOfRange { len: 10, .. }));
     let mut full = task.allocate_page(1).unwrap().zeroed();
     assert!(matches!(
-        file.read_into(&mut full),
+        file.copy_to(&mut full),
         Err(Error::PageFull { size: 10, .. })
     ));
 

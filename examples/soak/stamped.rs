@@ -66,7 +66,7 @@ impl Spill for Hoard {
         while freed < request.bytes()
             && let Some((stamp, page)) = self.pages.last()
         {
-            self.files.push((*stamp, self.space.write_all(page)?));
+            self.files.push((*stamp, self.space.write_file(page)?));
             freed += page.capacity();
             self.pages.pop();
         }

@@ -38,12 +38,23 @@ pub trait Evict: Send + Sync + 'static {
 
 /// What the pool wants of a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EvictRequest {
-    /// The bytes to free.
-    pub bytes: usize,
+    bytes: usize,
+    spared_group: Option<u64>,
+}
+
+impl EvictRequest {
+    /// The bytes that the pool would like back.
+    #[must_use]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// The group of the block that needs the room, whose other blocks must stay.
-    pub spared_group: Option<u64>,
+    #[must_use]
+    pub fn spared_group(&self) -> Option<u64> {
+        self.spared_group
+    }
 }
 
 /// What came of a spill or an eviction.

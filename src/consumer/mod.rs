@@ -20,6 +20,7 @@ use crate::error::Result;
 /// The owner [`lock`](Self::lock)s it for a batch of work. Dropping it drops the state, after
 /// waiting for any spill that is running.
 #[doc(alias = "MemoryConsumer")]
+#[must_use = "the state is dropped with its consumer"]
 pub struct Consumer<T: Spill> {
     slot: Arc<Slot<T>>,
 }

@@ -21,6 +21,8 @@ pub trait Spill: Send + 'static {
     ///
     /// If the data could not be saved, which must leave it in memory. The requester tries other
     /// consumers and, if it is still short, gets this as [`SpillFailed`](crate::Error::SpillFailed).
+    /// Return an error of your own type as `io::Error::other(error).into()`; it is then inside the
+    /// [`Io`](crate::Error::Io) that [`root_cause`](crate::Error::root_cause) gives.
     fn spill(&mut self, request: SpillRequest<'_>) -> Result<()>;
 }
 

@@ -8,7 +8,7 @@ use crate::config::ByteSize;
 use crate::report::{HolderState, Label, Name};
 
 /// A refused request and who held the memory at that instant. Sizes are bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct OutOfMemory {
@@ -175,6 +175,13 @@ impl fmt::Display for OutOfMemory {
             write!(f, "\n    and {} more", self.other_holders)?;
         }
         Ok(())
+    }
+}
+
+/// The same as `Display`, since this is what `unwrap` and a `main` that returns the error print.
+impl fmt::Debug for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

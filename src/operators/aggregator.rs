@@ -61,6 +61,7 @@ impl<F: Fn(&mut [u8], &[u8]) + Send + 'static> Rule for Grouping<F> {
     alias = "UnsafeFixedWidthAggregationMap",
     alias = "ExternalAppendOnlyMap"
 )]
+#[must_use = "its records are dropped unless it is finished"]
 pub struct Aggregator<F: Fn(&mut [u8], &[u8]) + Send + 'static = fn(&mut [u8], &[u8])> {
     spool: Consumer<Spool<Grouping<F>>>,
     task: TaskMemoryManager,

@@ -174,10 +174,14 @@ impl Store for Table {
 }
 
 /// A hash map from bytes to bytes that lives in pages, its table included. Keys cannot be removed,
-/// and a value keeps its length.
+/// and a key has one value, which keeps its length. Needs the `map` feature.
 ///
-/// It cannot be spilled; [`Aggregator`](super::Aggregator) is the form that can. An entry costs 35
-/// to 53 bytes more than its key and value. Each map has a hash seed of its own.
+/// It does not spill itself; [`Aggregator`](super::Aggregator) is the form that does. A
+/// [`Consumer`](crate::Consumer) can hold a map on its own account, and [`clear`](Self::clear) it in a spill. The
+/// map's requests leave that consumer locked, so if several fill the pool together, one of them is
+/// refused to end the deadlock.
+///
+/// An entry costs 35 to 53 bytes more than its key and value. Each map has a hash seed of its own.
 ///
 /// ```
 /// use pagepool::{MemoryPool, operators::BytesMap};
@@ -248,8 +252,8 @@ impl BytesMap {
         self.find_or_add(key, value, Account::allocate_page)
     }
 
-    /// As [`get_or_insert`](Self::get_or_insert), from free memory only. A consumer that holds a map
-    /// calls this, and [spills](crate::Guard::spill) itself if it is refused.
+    /// As [`get_or_insert`](Self::get_or_insert), from free memory only. It evicts no cache and
+    /// spills no idle consumer, so it may be refused while `get_or_insert` would not.
     ///
     /// # Errors
     ///

@@ -43,7 +43,7 @@ impl Merge {
             for run in runs {
                 cursors.push(Cursor::open(
                     run.clone(),
-                    buffer.take(run.least_buffer() + spare),
+                    buffer.split(run.least_buffer() + spare),
                 )?);
             }
         }
@@ -124,7 +124,7 @@ pub(super) fn shorten(
     }
 
     let output_size = buffer_size_for(runs[kept..].iter().map(Run::len).sum());
-    let mut writer = space.writer(buffer.take(output_size.min(buffer.len() - needed)))?;
+    let mut writer = space.writer(buffer.split(output_size.min(buffer.len() - needed)))?;
     let mut nothing = Records::<Keyed>::new(0);
     let mut merge = Merge::open(&runs[kept..], Some(buffer), &nothing, order)?;
     while let Some(frame) = merge.frame(&nothing) {

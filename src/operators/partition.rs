@@ -158,6 +158,7 @@ impl Rule for ByPartition {
 /// ```
 #[derive(Debug)]
 #[doc(alias = "ShuffleExternalSorter")]
+#[must_use = "its records are dropped unless it is finished"]
 pub struct PartitionWriter {
     spool: Consumer<Spool<ByPartition>>,
     task: TaskMemoryManager,

@@ -29,8 +29,9 @@ struct Partition {
 /// let mut writer = PartitionWriter::new(&task, "shuffle", &space);
 /// writer.extend([(7, "late"), (2, "early")])?;
 /// let file = PartitionFile::write(writer.finish()?, &task.account("output"), &space)?;
+/// assert!(file.partitions().eq([(2, 9), (7, 8)]));
 ///
-/// let mut reader = file.read(7, &pool.task("reduce").account("input"))?;
+/// let mut reader = file.reader(7, &pool.task("reduce").account("input"))?;
 /// assert_eq!(reader.next_record()?, Some(&b"late"[..]));
 /// # Ok::<(), pagepool::Error>(())
 /// ```
@@ -86,6 +87,13 @@ impl PartitionFile {
         })
     }
 
+    /// Each partition that has records, lowest first, with its size in bytes: that of its records,
+    /// and 4 more for each. A join can tell from this whether a partition will fit in memory.
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = (u32, u64)> {
+        let sized = |entry: &Partition| (entry.number, entry.frames.end - entry.frames.start);
+        self.partitions.iter().map(sized)
+    }
+
     fn run(&self, partition: u32) -> Option<Run> {
         let found = self
             .partitions
@@ -103,11 +111,12 @@ impl PartitionFile {
     }
 
     /// Opens one partition, charging a buffer to `account`. One that had no records is empty.
+    /// The buffer is at least 64 KiB more than the partition's largest record.
     ///
     /// # Errors
     ///
     /// [`Disk`](crate::Error::Disk), or as for [`Account::allocate_page`].
-    pub fn read(&self, partition: u32, account: &Account) -> Result<PartitionReader> {
+    pub fn reader(&self, partition: u32, account: &Account) -> Result<PartitionReader> {
         let mut reader = PartitionReader {
             cursor: None,
             started: false,

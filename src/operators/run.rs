@@ -60,7 +60,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub(super) fn open(run: Run, mut buffer: SpillBuffer) -> Result<Self> {
-        let scratch = buffer.take(run.largest_frame);
+        let scratch = buffer.split(run.largest_frame);
         let reader = run.file.range_reader(run.unread.clone(), buffer)?;
         let mut cursor = Self {
             run,

@@ -48,6 +48,7 @@ impl<O: Order> Rule for Sorting<O> {
 /// # Ok::<(), pagepool::Error>(())
 /// ```
 #[doc(alias = "UnsafeExternalSorter")]
+#[must_use = "its records are dropped unless it is finished"]
 pub struct ExternalSorter<O: Order = Bytewise> {
     spool: Consumer<Spool<Sorting<O>>>,
     task: TaskMemoryManager,

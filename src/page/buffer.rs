@@ -249,13 +249,20 @@ impl AsMut<[u8]> for Page {
     }
 }
 
-/// Appends what fits, as writing to a slice does.
+/// `write` appends what fits. `write_all` is [`Page::append`], and its error converts back into
+/// [`Error::PageFull`].
 impl io::Write for Page {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = &bytes[..bytes.len().min(self.remaining())];
         self.append(bytes)?;
         Ok(bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.append(bytes)?;
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -32,7 +32,7 @@ impl SpillBuffer {
     ///
     /// A merge can so get the buffers for all its runs by one request, which cannot deadlock half way.
     #[must_use]
-    pub fn take(&mut self, size: usize) -> Self {
+    pub fn split(&mut self, size: usize) -> Self {
         Self(self.0.split_off(self.len().saturating_sub(size)))
     }
 }

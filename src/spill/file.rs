@@ -9,8 +9,7 @@ use std::sync::Arc;
 use super::lanes::{Workers, Workspace};
 use super::layout::Layout;
 use super::{Compression, SpillBuffer, SpillReader};
-use crate::error::{DiskError, Error, Result};
-use crate::page::Page;
+use crate::error::{DiskError, Result};
 
 pub(super) struct Contents {
     pub(super) layout: Layout,
@@ -69,7 +68,7 @@ impl SpillFile {
     ///
     /// # Errors
     ///
-    /// [`Error::Disk`] with [`DiskError::BufferTooSmall`].
+    /// [`Disk`](crate::Error::Disk) with [`DiskError::BufferTooSmall`].
     pub fn reader<B: BorrowMut<SpillBuffer>>(&self, buffer: B) -> Result<SpillReader<B>> {
         self.range_reader(0..self.len(), buffer)
     }
@@ -78,7 +77,7 @@ impl SpillFile {
     ///
     /// # Errors
     ///
-    /// [`Error::Disk`] with [`DiskError::OutOfRange`] or [`DiskError::BufferTooSmall`].
+    /// [`Disk`](crate::Error::Disk) with [`DiskError::OutOfRange`] or [`DiskError::BufferTooSmall`].
     pub fn range_reader<B: BorrowMut<SpillBuffer>>(
         &self,
         range: Range<u64>,
@@ -91,11 +90,12 @@ impl SpillFile {
         SpillReader::new(self.0.clone(), start..end, buffer)
     }
 
-    /// Writes all of it to `out`, through a buffer of up to 320 KiB that is not charged.
+    /// Writes all of it to `out`, such as a `&mut` [`Page`](crate::Page), through a buffer of up to
+    /// 320 KiB that is not charged.
     ///
     /// # Errors
     ///
-    /// As for a [`SpillReader`], or whatever `out` returns.
+    /// As for a [`SpillReader`], or whatever `out` returns. `out` may then have part of the file.
     pub fn copy_to(&self, mut out: impl Write) -> Result<()> {
         let mut reader = self.reader(SpillBuffer::transient(self.len() as usize))?;
         while let bytes @ [_, ..] = reader.fill_buf()? {
@@ -104,21 +104,6 @@ impl SpillFile {
             reader.consume(len);
         }
         Ok(())
-    }
-
-    /// Appends all of it to `page`, as [`copy_to`](Self::copy_to) would.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::PageFull`], or as for a [`SpillReader`]. The page is then as it was.
-    pub fn read_into(&self, page: &mut Page) -> Result<()> {
-        let (size, remaining) = (self.len() as usize, page.remaining());
-        if size > remaining {
-            return Err(Error::PageFull { size, remaining });
-        }
-        let start = page.len();
-        self.copy_to(&mut *page)
-            .inspect_err(|_| page.truncate(start))
     }
 }
 

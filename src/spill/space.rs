@@ -75,11 +75,12 @@ impl SpillSpace {
     }
 
     /// Writes `bytes` as a file, through a buffer of up to 320 KiB that is not charged.
+    /// [`SpillFile::copy_to`] reads it back.
     ///
     /// # Errors
     ///
     /// As for [`SpillWriter::finish`].
-    pub fn write_all(&self, bytes: &[u8]) -> Result<SpillFile> {
+    pub fn write_file(&self, bytes: &[u8]) -> Result<SpillFile> {
         let mut writer = self.writer(SpillBuffer::transient(bytes.len()))?;
         writer.write_slices(&[bytes])?;
         writer.finish()

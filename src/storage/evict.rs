@@ -40,7 +40,7 @@ impl<K: Key> Shared<K> {
     /// been used or pinned meanwhile.
     fn save(&self, id: BlockId, block: &Block) -> Result<()> {
         let space = self.space.as_ref().expect("its level was accepted");
-        let mut files = Some([space.write_all(block)?].into());
+        let mut files = Some([space.write_file(block)?].into());
         // If the block has been removed, the file stays here and is dropped unlocked.
         self.index
             .lock()
@@ -56,8 +56,8 @@ impl<K: Key> Evict for Shared<K> {
 
     fn evict(&self, request: EvictRequest) -> Result<()> {
         let (mut freed, mut disk) = (0, Ok(()));
-        while freed < request.bytes {
-            match self.evict_oldest(request.spared_group, disk.is_ok()) {
+        while freed < request.bytes() {
+            match self.evict_oldest(request.spared_group(), disk.is_ok()) {
                 Some(Step::Freed(bytes)) => freed += bytes,
                 Some(Step::Save(id, block)) => {
                     disk = self.save(id, &block);

@@ -6,6 +6,7 @@ use super::Block;
 /// [spill space](super::BlockStoreBuilder::spill_space).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[doc(alias = "StorageLevel")]
+#[non_exhaustive]
 pub enum Level {
     /// Refused if it does not fit, and gone once it is evicted.
     #[default]

@@ -57,7 +57,7 @@ impl<K: Key> BlockStore<K> {
                 Err(refusal) => disk.ok_or(refusal)?,
             },
         };
-        Ok(store.keep_on_disk(key, options, [space.write_all(bytes)?].into()))
+        Ok(store.keep_on_disk(key, options, [space.write_file(bytes)?].into()))
     }
 
     /// The async form of [`put`](Self::put). It owns `bytes`, as another thread may write them to
@@ -84,7 +84,7 @@ impl<K: Key> BlockStore<K> {
             },
         };
         let space = space.clone();
-        let write = move || space.write_all(bytes.as_ref());
+        let write = move || space.write_file(bytes.as_ref());
         let file = store.memory.offload(write).await??;
         Ok(store.keep_on_disk(key, options, [file].into()))
     }
@@ -235,7 +235,6 @@ impl<K: Key> BlockStore<K> {
     }
 
     /// The accounts that it is charged to.
-    #[must_use]
     pub fn memory(&self) -> &StorageMemory {
         &self.0.memory
     }

@@ -221,7 +221,7 @@ impl<K: Key> BlockWriter<K> {
     fn write_part(&self) -> impl FnOnce() -> Result<SpillFile> + use<K> {
         let space = self.space.clone().expect("it is going to disk");
         let buffer = self.buffer.clone();
-        move || space.write_all(&buffer)
+        move || space.write_file(&buffer)
     }
 
     async fn write_part_async(&mut self) -> Result<()> {

@@ -115,7 +115,7 @@ impl Evict for Cache {
     fn evict(&self, request: EvictRequest) -> Result<()> {
         (self.before_evicting)();
         let mut held = self.held.lock().unwrap();
-        let left = held.size().saturating_sub(request.bytes);
+        let left = held.size().saturating_sub(request.bytes());
         held.truncate(left);
         Ok(())
     }

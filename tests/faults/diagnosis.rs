@@ -37,6 +37,7 @@ fn assert_diagnosed(
     let text = error.to_string();
     let named = suspect.is_none_or(|name| text.contains(&format!("look at: {name:?}")));
     assert!(named && text.contains(remedy), "{text}");
+    assert_eq!(format!("{error:?}"), text, "`unwrap` must show it too");
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn cause(error: &Error) -> &DiskError {
 fn read(file: &SpillFile) -> pagepool::Result<Vec<u8>> {
     let task = MemoryPool::builder().limit(64 * MIB).build()?.task("read");
     let mut page = task.allocate_page(file.len() as usize)?;
-    file.read_into(&mut page).map(|()| page.to_vec())
+    file.copy_to(&mut page).map(|()| page.to_vec())
 }
 
 /// A space on a disk that is full at the `n`th write from now, where `n` is set in the counter.
@@ -71,21 +71,21 @@ fn failed_writes_use_up_no_quota() {
     // Misaligned, so that each goes out in several writes.
     let ones = vec![1; MIB];
     let bytes = |kib: usize| &ones[1..][..kib * KIB];
-    let kept = space.write_all(bytes(400)).unwrap();
+    let kept = space.write_file(bytes(400)).unwrap();
     for round in 0..100 {
-        let error = space.write_all(bytes(700)).unwrap_err();
+        let error = space.write_file(bytes(700)).unwrap_err();
         assert!(
             matches!(cause(&error), DiskError::QuotaExceeded { .. }),
             "{error}"
         );
         countdown.store(1 + round % 4, SeqCst);
-        let error = space.write_all(bytes(500)).unwrap_err();
+        let error = space.write_file(bytes(500)).unwrap_err();
         assert!(matches!(cause(&error), DiskError::Full { .. }), "{error}");
         assert_eq!(space.used(), 400 * KIB as u64);
     }
     drop(kept);
     assert_eq!(
-        read(&space.write_all(bytes(1000)).unwrap()).unwrap(),
+        read(&space.write_file(bytes(1000)).unwrap()).unwrap(),
         bytes(1000)
     );
 }
@@ -143,7 +143,7 @@ fn a_bad_directory_is_reported_when_the_space_is_built() {
         .allow_ram(true)
         .build()
         .unwrap();
-    assert_eq!(read(&space.write_all(b"run").unwrap()).unwrap(), b"run");
+    assert_eq!(read(&space.write_file(b"run").unwrap()).unwrap(), b"run");
 }
 
 /// It finds its files through the process's descriptors.
@@ -156,7 +156,7 @@ fn process_files_are_private_spread_over_directories_and_shrink_when_dropped() {
             space.directory(path.path())
         });
     let space = space.max_descriptors(3).build().unwrap();
-    let files = [0; 2].map(|_| space.write_all(&vec![1; MIB]).unwrap());
+    let files = [0; 2].map(|_| space.write_file(&vec![1; MIB]).unwrap());
     let metadata = || {
         directories.each_ref().map(|directory| {
             assert_eq!(fs::read_dir(directory).unwrap().count(), 0);
@@ -188,7 +188,7 @@ fn process_a_file_that_is_changed_or_cut_short_says_so() {
         .max_descriptors(1)
         .build()
         .unwrap();
-    let file = space.write_all(&vec![1; 100 * KIB]).unwrap();
+    let file = space.write_file(&vec![1; 100 * KIB]).unwrap();
     let path = &open_files(std::process::id(), directory.path())[0];
     let raw = fs::OpenOptions::new().write(true).open(path).unwrap();
     raw.write_all_at(&[2], 40 * KIB as u64).unwrap();
@@ -209,7 +209,7 @@ fn process_a_killed_process_leaves_nothing_and_harms_nobody() {
     const CHILD: &str = "PAGEPOOL_TEST_SPILL_TO";
     if let Some(path) = env::var_os(CHILD) {
         let space = SpillSpace::builder().directory(path).build().unwrap();
-        let file = space.write_all(&vec![7; 2 * MIB]).unwrap();
+        let file = space.write_file(&vec![7; 2 * MIB]).unwrap();
         println!("spilled");
         io::stdin().read_to_end(&mut Vec::new()).unwrap();
         return assert!(read(&file).unwrap() == vec![7; 2 * MIB]);

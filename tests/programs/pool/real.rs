@@ -74,8 +74,12 @@ impl Evict for Cache {
     }
 
     fn evict(&self, request: EvictRequest) -> Result<()> {
-        let asked = request.bytes;
-        let freed = self.lru.lock().unwrap().evict(asked, request.spared_group);
+        let asked = request.bytes();
+        let freed = self
+            .lru
+            .lock()
+            .unwrap()
+            .evict(asked, request.spared_group());
         self.log
             .lock()
             .unwrap()
