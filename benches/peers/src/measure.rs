@@ -85,10 +85,15 @@ impl<'a> Side<'a> {
         operations: [impl FnMut() -> Result<()> + Send + 'static; N],
     ) -> Self {
         let arrivals = Arc::new(AtomicUsize::new(0));
+        let mut cores = core_affinity::get_core_ids()
+            .unwrap_or_default()
+            .into_iter();
         let workers = operations.map(|mut operation| {
             let ((order, orders), (reply, replies)) = (mpsc::channel(), mpsc::channel());
-            let arrivals = arrivals.clone();
+            let (arrivals, core) = (arrivals.clone(), cores.next());
             thread::spawn(move || {
+                // Two that woke on one core would run in turn, and never contend.
+                core.map(core_affinity::set_for_current);
                 for count in orders {
                     // A sleeping barrier would let one thread finish before the other has woken.
                     let everyone = (arrivals.fetch_add(1, SeqCst) + 1).next_multiple_of(N);
