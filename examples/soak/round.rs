@@ -17,12 +17,12 @@ use tokio::runtime::Handle;
 
 use crate::jobs::Job;
 
-/// A round has hung if its last jobs take this long.
+/// A round has hung if no job ends for this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(10);
 
 /// How jobs ended.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
     pub(crate) completed: u64,
     refused: u64,
@@ -105,12 +105,17 @@ impl Round {
         drop(running);
 
         let began = Instant::now();
+        let mut progress = (Tally::default(), began);
         while ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
             self.over.store(began.elapsed() >= length, Relaxed);
             let snapshot = self.pool.snapshot();
             self.audit(&snapshot)?;
+            let tally = *self.tally.lock();
+            if tally != progress.0 {
+                progress = (tally, Instant::now());
+            }
             ensure!(
-                began.elapsed() < length + PATIENCE,
+                progress.1.elapsed() < PATIENCE,
                 "it has hung: {snapshot:#?}"
             );
         }
