@@ -97,7 +97,7 @@ fn a_query_evicts_cache_down_to_its_protected_region() {
 
         fn evict(&self, request: EvictRequest) -> pagepool::Result<()> {
             let mut blocks = self.0.lock().unwrap();
-            let left = blocks.len().saturating_sub(request.bytes.div_ceil(100));
+            let left = blocks.len().saturating_sub(request.bytes().div_ceil(100));
             blocks.truncate(left);
             Ok(())
         }
