@@ -13,7 +13,9 @@ use tpchgen::csv::{CustomerCsv, LineItemCsv, OrderCsv};
 use tpchgen::generators::{CustomerGenerator, LineItemGenerator, OrderGenerator};
 use tpchgen::q_and_a::queries::Q18;
 
-const TABLES: [(&str, fn() -> &'static str); 3] = [
+type Header = fn() -> &'static str;
+
+const TABLES: [(&str, Header); 3] = [
     ("customer", CustomerCsv::header),
     ("orders", OrderCsv::header),
     ("lineitem", LineItemCsv::header),

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use datafusion::arrow::array::RecordBatchReader;
@@ -9,7 +10,6 @@ use datafusion::catalog::TableProvider;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use std::sync::Arc;
 use tpchgen::generators::*;
 use tpchgen_arrow::*;
 

@@ -26,7 +26,7 @@ struct Arguments {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "greedy,greedy-serial,fair,fair-serial,pagepool,pagepool-serial"
+        default_value = "greedy,greedy-serial,fair,fair-serial,pagepool,pagepool-serial,pagepool-unheld"
     )]
     pools: Vec<Pool>,
     /// The memory limits, in MiB.
@@ -97,6 +97,11 @@ fn main() -> Result<()> {
 
     data::generate(&arguments.data, SCALE)?;
     let unlimited = arguments.spawn(Pool::Unlimited, u32::MAX, 0)?;
+    let mut answers = unlimited.attempts.iter();
+    ensure!(
+        answers.all(report::completed),
+        "a query failed with no limit"
+    );
     let mut met = true;
     for &limit in &arguments.limits {
         let rows = arguments.pools.iter().map(|&pool| Row {

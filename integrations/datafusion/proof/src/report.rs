@@ -46,7 +46,7 @@ impl Row {
     }
 }
 
-fn completed(attempt: &Attempt) -> bool {
+pub fn completed(attempt: &Attempt) -> bool {
     matches!(attempt.outcome, Outcome::Completed(_))
 }
 

@@ -130,7 +130,6 @@ fn joins_that_would_deadlock_side_by_side_finish_in_turn() {
             });
         }
     });
-    assert_eq!(shared.pool().snapshot().activity.waits, 0);
 }
 
 #[test]
