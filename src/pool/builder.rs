@@ -13,8 +13,9 @@ use crate::ledger::{Ledger, MOST_BYTES, Policy, Totals};
 
 /// Spark's largest page, (2^31 - 1) words.
 const LARGEST_PAGE: usize = (1 << 34) - 8;
-/// With this lease, steady growth in 4 KiB steps takes the lock once in 225 requests.
-const LARGEST_DEFAULT_LEASE: usize = 1 << 20;
+/// With this lease, steady growth in 4 KiB steps takes the lock once in 897 requests, which
+/// is under 1% of its time.
+const LARGEST_DEFAULT_LEASE: usize = 4 << 20;
 /// A default lease is at most this fraction of the pool, so that small pools have useful peaks.
 const LEASES_PER_POOL: usize = 256;
 
@@ -139,7 +140,7 @@ impl PoolBuilder {
     ///
     /// It changes no answer, but under the cooperative policy a peak may be high by this much for
     /// each account's reservations, and again for its pages. Zero turns leases off. The default is
-    /// 1/256 of the limit, and at most 1 MiB.
+    /// 1/256 of the limit, and at most 4 MiB.
     pub fn lease_size(mut self, bytes: usize) -> Self {
         self.lease_size = Some(bytes);
         self

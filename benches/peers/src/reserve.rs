@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use datafusion_execution::memory_pool::{
@@ -16,8 +17,8 @@ use crate::{GIB, KIB, ROOMY, pool};
 
 const STEP: usize = 4 * KIB;
 const OTHERS: usize = 1024;
-/// Other tasks may make a request 1.2 times as slow.
-const NO_GROWTH: f64 = 1.0 / 1.2;
+/// Up to 1.2 times as slow counts as level.
+const LEVEL: f64 = 1.0 / 1.2;
 
 pub fn greedy() -> Arc<dyn fusion::MemoryPool> {
     Arc::new(GreedyMemoryPool::new(ROOMY))
@@ -60,16 +61,23 @@ fn crowd(pool: &MemoryPool, tasks: usize, bytes: usize) -> Result<Vec<Reservatio
 }
 
 pub fn held(table: &Table, spark: &mut Spark) -> Result<()> {
-    let [ours, greedy, fair] = race([
+    let counter = AtomicUsize::new(0);
+    let [ours, greedy, fair, floor] = race([
         Side::new("pagepool", our_pair(&pool(ROOMY)?, STEP)?),
         Side::new("Greedy", their_pair(&greedy())),
         Side::new("Fair", their_pair(&fair())),
+        Side::new("two bare atomics", || {
+            black_box(&counter).fetch_add(STEP, Relaxed);
+            black_box(&counter).fetch_sub(STEP, Relaxed);
+            Ok(())
+        }),
     ])?;
     let spark = spark.figure("accounting", "acquire+release/1-thread/0-others")?;
     table
         .work("Reserve and release 4 KiB", &ours, Unit::Time)
         .against([&greedy, &fair], 2.0)
-        .against(&spark, 30.0);
+        .against(&spark, 30.0)
+        .against([&floor], LEVEL);
     Ok(())
 }
 
@@ -97,7 +105,7 @@ pub fn crowded(table: &Table, spark: &mut Spark) -> Result<()> {
     let spark = spark.figure("accounting", "acquire+release/1-thread/1024-others")?;
     table
         .work("The same, 1,024 other tasks", &ours, Unit::Time)
-        .against([alone].iter().chain(&spark), NO_GROWTH);
+        .against([alone].iter().chain(&spark), LEVEL);
     Ok(())
 }
 
@@ -114,7 +122,7 @@ pub fn from_zero(table: &Table, spark: &mut Spark) -> Result<()> {
         .against(&spark, 4.0);
     table
         .work("From zero, 1,024 other tasks", &crowded, Unit::Time)
-        .against([&alone], NO_GROWTH);
+        .against([&alone], LEVEL);
     Ok(())
 }
 
@@ -131,7 +139,7 @@ pub fn nearly_full(table: &Table, spark: &mut Spark) -> Result<()> {
         .against(&spark, 4.0);
     table
         .work("99% full, 1,024 other tasks", &crowded, Unit::Time)
-        .against([&few], NO_GROWTH);
+        .against([&few], LEVEL);
     Ok(())
 }
 
