@@ -169,13 +169,19 @@ fn merge_buffer<R: Rule>(
 ) -> Result<SpillBuffer> {
     let least = merge::least_for_progress(&spool.runs);
     let budget = least.max(task.share() / 2);
-    let best = Request::new(budget.min(spool.runs.iter().map(Run::best_buffer).sum()));
-    let roomy = best.at_least(budget.min(merge::least_for_one_pass(&spool.runs)));
-    let page = match spool.allocate_page(roomy.timeout(PATIENCE)) {
+    let best = budget.min(spool.runs.iter().map(Run::best_buffer).sum());
+    let one_pass = budget.min(merge::least_for_one_pass(&spool.runs));
+    // Larger reads are not worth a spill, once they are of a fair size.
+    let fair = one_pass.max(best / 4);
+    let page = (spool
+        .account()
+        .try_allocate_page(Request::new(best).at_least(fair)))
+    .or_else(|_| spool.allocate_page(Request::new(fair).at_least(one_pass).timeout(PATIENCE)));
+    match page {
         Err(Error::OutOfMemory(_) | Error::PageTooLarge { .. }) => {
-            spool.allocate_page(best.at_least(least))
+            spool.allocate_page(Request::new(fair).at_least(least))
         }
         outcome => outcome,
-    };
-    page.map(SpillBuffer::new)
+    }
+    .map(SpillBuffer::new)
 }

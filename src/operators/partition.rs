@@ -127,6 +127,7 @@ impl Order for ByPartition {
 
 impl Rule for ByPartition {
     type Store = Records<PackedPointer>;
+    const IS_DIVISIBLE: bool = true;
 
     #[inline]
     fn order(&self) -> &impl Order {

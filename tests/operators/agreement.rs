@@ -1,11 +1,8 @@
 //! Each operator gives the standard collections' answer, whatever the memory pressure.
 
-mod common;
-
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use common::{KIB, MIB, assert_empty, out_of_memory};
 use fastrand::Rng;
 use pagepool::alloc::Heap;
 use pagepool::operators::{
@@ -13,7 +10,9 @@ use pagepool::operators::{
     PartitionFile, PartitionWriter, SortedRecords,
 };
 use pagepool::spill::{Compression, SpillSpace};
-use pagepool::{Error, MemoryPool, PageAddress, Policy, Refusal, TaskMemoryManager};
+use pagepool::{Error, MemoryPool, Policy, TaskMemoryManager};
+
+use crate::common::{MIB, assert_empty};
 
 /// A small pool whose consumers are spilled at random moments.
 struct Trial {
@@ -154,7 +153,7 @@ fn the_callers_comparison_decides_ties() {
     });
 }
 
-fn add(sum: &mut [u8], more: &[u8]) {
+pub(crate) fn add(sum: &mut [u8], more: &[u8]) {
     let number = |bytes: &[u8]| u64::from_le_bytes(bytes.try_into().unwrap());
     sum.copy_from_slice(&(number(sum) + number(more)).to_le_bytes());
 }
@@ -266,115 +265,4 @@ fn records_come_back_by_partition_as_a_stream_and_from_a_file() {
         expected.sort();
         assert!(found == expected);
     });
-}
-
-#[test]
-fn a_packed_pointer_refuses_what_does_not_fit() {
-    let address = |page: u64, offset: u64| PageAddress::from_bits(page << 51 | offset);
-    let highest = PackedPointer::new((1 << 24) - 1, address(8191, (1 << 27) - 1)).unwrap();
-    assert_eq!(highest.to_bits(), u64::MAX);
-    assert_eq!(
-        PackedPointer::new(3, address(2, 1)).unwrap().to_bits(),
-        3 << 40 | 2 << 27 | 1
-    );
-    let overflow = |partition, offset| match PackedPointer::new(partition, address(0, offset)) {
-        Err(Error::FieldOverflow { field, .. }) => field,
-        other => panic!("{other:?}"),
-    };
-    assert_eq!(
-        (overflow(1 << 24, 0), overflow(0, 1 << 27)),
-        ("partition", "offset")
-    );
-
-    let pool = MemoryPool::builder().limit(MIB).build().unwrap();
-    let mut writer =
-        PartitionWriter::new(&pool.task("map"), "shuffle", &SpillSpace::new().unwrap());
-    assert!(matches!(
-        writer.push(1 << 24, b"x"),
-        Err(Error::FieldOverflow { .. })
-    ));
-    assert_eq!(pool.used(), 0);
-}
-
-fn count_sorted(mut sorted: SortedRecords) -> usize {
-    let (mut count, mut last) = (0, Vec::new());
-    while let Some(record) = sorted.next_record().unwrap() {
-        assert!(&last[..] <= record);
-        (count, last) = (count + 1, record.to_vec());
-    }
-    count
-}
-
-#[test]
-fn a_record_larger_than_the_pool_is_refused_and_the_rest_are_kept() {
-    let pool = MemoryPool::builder().limit(MIB).build().unwrap();
-    let mut sorter = ExternalSorter::new(
-        &pool.task("sort"),
-        "rows",
-        &SpillSpace::new().unwrap(),
-        Bytewise,
-    );
-    let huge = vec![0; 2 * MIB];
-    assert_eq!(out_of_memory(sorter.push(&huge)).refusal, Refusal::TooLarge);
-    assert_eq!(pool.used(), 0);
-    sorter.push(b"b").unwrap();
-    assert_eq!(out_of_memory(sorter.push(&huge)).refusal, Refusal::TooLarge);
-    sorter.push(b"a").unwrap();
-    assert_eq!(count_sorted(sorter.finish().unwrap()), 2);
-}
-
-#[test]
-fn a_sort_works_in_the_documented_minimum() {
-    for largest in [100, 20 * KIB, 500 * KIB] {
-        let pool = MemoryPool::builder()
-            .limit(320 * KIB + 3 * largest)
-            .allocator(Heap)
-            .build()
-            .unwrap();
-        let mut sorter = ExternalSorter::new(
-            &pool.task("sort"),
-            "rows",
-            &SpillSpace::new().unwrap(),
-            Bytewise,
-        );
-        let count = (10 * pool.limit() / largest).min(20_000);
-        sorter
-            .extend((0..count).map(|number| vec![(number * 37) as u8; largest]))
-            .unwrap();
-        assert_eq!(count_sorted(sorter.finish().unwrap()), count);
-    }
-}
-
-#[test]
-fn an_index_past_the_largest_page_or_a_full_page_table_causes_a_spill() {
-    let builder = || MemoryPool::builder().limit(64 * MIB).allocator(Heap);
-    for pool in [builder().largest_page(256 * KIB), builder().page_size(16)] {
-        let task = pool.build().unwrap().task("sort");
-        let space = SpillSpace::new().unwrap();
-        let mut sorter = ExternalSorter::new(&task, "rows", &space, Bytewise);
-        sorter
-            .extend((0..20_000_u32).map(u32::to_le_bytes))
-            .unwrap();
-        assert!(space.used() > 0);
-        assert_eq!(count_sorted(sorter.finish().unwrap()), 20_000);
-    }
-}
-
-#[test]
-fn output_that_is_being_read_gives_its_memory_to_another_task() {
-    let (pool, space) = (
-        MemoryPool::builder().limit(8 * MIB).build().unwrap(),
-        SpillSpace::new().unwrap(),
-    );
-    let mut sorter = ExternalSorter::new(&pool.task("sort"), "rows", &space, Bytewise);
-    sorter
-        .extend((0..5000_u64).map(|number| number.to_le_bytes().repeat(128)))
-        .unwrap();
-    let mut sorted = sorter.finish().unwrap();
-    let first = sorted.next_record().unwrap().unwrap();
-    assert_eq!(space.used(), 0);
-    let _newcomer = pool.task("join").reserve(7 * MIB).unwrap();
-    assert_eq!(first, [0; 1024]);
-    assert!(space.used() > 0);
-    assert_eq!(count_sorted(sorted), 4999);
 }

@@ -1,0 +1,8 @@
+//! The sorter, the hash map, aggregation and the partition writer.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod agreement;
+mod limits;
+mod retries;
