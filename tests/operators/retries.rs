@@ -113,7 +113,7 @@ fn a_partition_is_read_on_from_where_it_failed() {
         .unwrap();
     let account = task.account("file");
     let file = PartitionFile::write(writer.finish().unwrap(), &account, &disk.space).unwrap();
-    let (mut reader, mut found) = (file.read(1, &account).unwrap(), Vec::new());
+    let (mut reader, mut found) = (file.reader(1, &account).unwrap(), Vec::new());
     disk.arm();
     while let Some(record) = disk.retry(|| Ok(reader.next_record()?.map(<[u8]>::to_vec))) {
         found.push(record);
