@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::input::{self, Offer};
 use super::map::{self, ByHash, Table};
 use super::output::Output;
 use super::records::Store;
-use super::spool::{self, Rule, Spool};
+use super::spool::{Rule, Spool};
 use super::{Order, index};
 use crate::spill::SpillSpace;
 use crate::{Consumer, Result, TaskMemoryManager};
@@ -105,20 +106,36 @@ impl<F: Fn(&mut [u8], &[u8]) + Send + 'static> Aggregator<F> {
         &mut self,
         pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
     ) -> Result<()> {
-        let mut spool = self.spool.lock()?;
-        for (key, value) in pairs {
-            let (key, value) = (key.as_ref(), value.as_ref());
-            spool.give_way()?;
-            let Spool { rule, store, .. } = &mut *spool;
-            let hash = rule.hasher.hash(key);
-            if let Some(address) = store.find(hash, key) {
-                (rule.combine)(store.value_mut(address), value);
-            } else {
-                spool::make_room(&mut spool, map::entry_len(key, value)?)?;
-                spool.store.insert(hash, key, value)?;
-            }
+        input::extend(&mut self.spool, pairs, Self::offer)
+    }
+
+    /// The async form of [`extend`](Self::extend). If it is dropped, what it has taken from
+    /// `pairs` is kept, except perhaps for the last.
+    ///
+    /// # Errors
+    ///
+    /// As for `extend`.
+    pub async fn extend_async(
+        &mut self,
+        pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
+    ) -> Result<()> {
+        input::extend_async(&mut self.spool, pairs, Self::offer).await
+    }
+
+    #[inline]
+    fn offer(
+        spool: &mut Spool<Grouping<F>>,
+        (key, value): &(impl AsRef<[u8]>, impl AsRef<[u8]>),
+    ) -> Result<Offer> {
+        let (key, value) = (key.as_ref(), value.as_ref());
+        let hash = spool.rule.hasher.hash(key);
+        if let Some(address) = spool.store.find(hash, key) {
+            (spool.rule.combine)(spool.store.value_mut(address), value);
+            return Ok(Offer::Taken);
         }
-        Ok(())
+        spool.if_room(map::entry_len(key, value)?, |_, store| {
+            store.insert(hash, key, value)
+        })
     }
 
     /// Ends the input.

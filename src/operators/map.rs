@@ -263,6 +263,25 @@ impl BytesMap {
         self.find_or_add(key, value, Account::try_allocate_page)
     }
 
+    /// The async form of [`get_or_insert`](Self::get_or_insert).
+    ///
+    /// # Errors
+    ///
+    /// As for `get_or_insert`.
+    pub async fn get_or_insert_async(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<(&mut [u8], bool)> {
+        while let Some((part, request)) = self.table.lacks(entry_len(key, value)?)
+            && self.get(key).is_none()
+        {
+            let page = self.account.allocate_page_async(request).await?;
+            self.table.add(part, page)?;
+        }
+        self.try_get_or_insert(key, value)
+    }
+
     #[inline]
     fn find_or_add(
         &mut self,

@@ -10,12 +10,13 @@
 //! The first three can be spilled between any two calls, while their output is being read too. Each
 //! works in 320 KiB plus three times its largest record. A record is under 4 GiB.
 //!
-//! They compute and read the disk on the calling thread. All are `Send`, so async code moves them
-//! into `spawn_blocking` for a batch at a time.
+//! Input has async forms. Finishing and reading use the processor and the disk on the calling thread,
+//! so async code does those in `spawn_blocking`, a batch at a time.
 
 #[cfg(feature = "map")]
 mod aggregator;
 mod index;
+mod input;
 #[cfg(feature = "map")]
 mod map;
 mod merge;

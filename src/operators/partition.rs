@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::Order;
+use super::input::{self, Offer};
 use super::output::Output;
 use super::records::{Entry, LARGEST_SHARED_PAGE, Records, record_len};
-use super::spool::{self, Rule, Spool};
+use super::spool::{Rule, Spool};
 use crate::spill::SpillSpace;
 use crate::{Consumer, Error, PageAddress, PageTable, Result, TaskMemoryManager};
 
@@ -195,18 +196,35 @@ impl PartitionWriter {
         &mut self,
         records: impl IntoIterator<Item = (u32, impl AsRef<[u8]>)>,
     ) -> Result<()> {
-        let mut spool = self.spool.lock()?;
-        for (partition, record) in records {
-            check_partition(partition)?;
-            let parts = [&partition.to_ne_bytes(), record.as_ref()];
-            let len = record_len(&parts)?;
-            spool.give_way()?;
-            spool::make_room(&mut spool, len)?;
-            spool.store.push(len, &parts, |address| {
-                PackedPointer::new(partition, address)
-            })?;
-        }
-        Ok(())
+        input::extend(&mut self.spool, records, Self::offer)
+    }
+
+    /// The async form of [`extend`](Self::extend). If it is dropped, what it has taken from
+    /// `records` is kept, except perhaps for the last.
+    ///
+    /// # Errors
+    ///
+    /// As for `extend`.
+    pub async fn extend_async(
+        &mut self,
+        records: impl IntoIterator<Item = (u32, impl AsRef<[u8]>)>,
+    ) -> Result<()> {
+        input::extend_async(&mut self.spool, records, Self::offer).await
+    }
+
+    #[inline]
+    fn offer(
+        spool: &mut Spool<ByPartition>,
+        (partition, record): &(u32, impl AsRef<[u8]>),
+    ) -> Result<Offer> {
+        check_partition(*partition)?;
+        let parts = [&partition.to_ne_bytes(), record.as_ref()];
+        let len = record_len(&parts)?;
+        spool.if_room(len, |_, store| {
+            store.push(len, &parts, |address| {
+                PackedPointer::new(*partition, address)
+            })
+        })
     }
 
     /// Ends the input.

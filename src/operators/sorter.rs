@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::index::{self, Keyed};
+use super::input::{self, Offer};
 use super::output::Output;
 use super::records::{Records, record_len};
-use super::spool::{self, Rule, Spool};
+use super::spool::{Rule, Spool};
 use super::tournament::Tournament;
 use super::{Bytewise, Order};
 use crate::spill::SpillSpace;
@@ -88,17 +89,30 @@ impl<O: Order> ExternalSorter<O> {
     ///
     /// As for [`push`](Self::push). The records before the one that failed are kept.
     pub fn extend(&mut self, records: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
-        let mut spool = self.spool.lock()?;
-        for record in records {
-            let record = record.as_ref();
-            let len = record_len(&[record])?;
-            spool.give_way()?;
-            spool::make_room(&mut spool, len)?;
-            let Spool { rule, store, .. } = &mut *spool;
+        input::extend(&mut self.spool, records, Self::offer)
+    }
+
+    /// The async form of [`extend`](Self::extend). If it is dropped, what it has taken from
+    /// `records` is kept, except perhaps for the last.
+    ///
+    /// # Errors
+    ///
+    /// As for `extend`.
+    pub async fn extend_async(
+        &mut self,
+        records: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<()> {
+        input::extend_async(&mut self.spool, records, Self::offer).await
+    }
+
+    #[inline]
+    fn offer(spool: &mut Spool<Sorting<O>>, record: &impl AsRef<[u8]>) -> Result<Offer> {
+        let record = record.as_ref();
+        let len = record_len(&[record])?;
+        spool.if_room(len, |rule, store| {
             let prefix = rule.0.prefix(record);
-            store.push(len, &[record], |address| Ok(Keyed { prefix, address }))?;
-        }
-        Ok(())
+            store.push(len, &[record], |address| Ok(Keyed { prefix, address }))
+        })
     }
 
     /// Ends the input, sorts what is in memory, and merges runs until one more pass will do.

@@ -7,7 +7,7 @@ use super::merge::Merge;
 use super::records::{Part, Store};
 use super::run::{Run, buffer_size_for};
 use crate::spill::{SpillBuffer, SpillSpace};
-use crate::{Error, Guard, Page, Request, Result, Spill, SpillRequest};
+use crate::{Page, Request, Result, Spill, SpillRequest};
 
 /// A partial spill takes at least this fraction of the records, and at least this many bytes. Less
 /// would not be worth a run.
@@ -46,7 +46,7 @@ pub(super) struct Spool<R: Rule> {
 }
 
 #[derive(Clone, Copy)]
-enum Need {
+pub(super) enum Need {
     Workspace,
     Store(Part),
 }
@@ -64,7 +64,7 @@ impl<R: Rule> Spool<R> {
         }
     }
 
-    fn lacks(&self, len: u32) -> Option<(Need, Request)> {
+    pub(super) fn lacks(&self, len: u32) -> Option<(Need, Request)> {
         let (part, request) = self.store.lacks(len)?;
         let size = buffer_size_for(self.store.records().held);
         if self
@@ -77,7 +77,7 @@ impl<R: Rule> Spool<R> {
         Some((Need::Store(part), request))
     }
 
-    fn add(&mut self, need: Need, page: Page) -> Result<()> {
+    pub(super) fn add(&mut self, need: Need, page: Page) -> Result<()> {
         match need {
             Need::Workspace => self.workspace = Some(SpillBuffer::new(page)),
             Need::Store(part) => self.store.add(part, page)?,
@@ -153,47 +153,4 @@ impl<R: Rule> Spill for Spool<R> {
         }
         Ok(())
     }
-}
-
-/// Makes room for a record of `len` bytes. The store may be empty afterwards.
-#[inline]
-pub(super) fn make_room<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> Result<()> {
-    if spool.store.lacks(len).is_none() {
-        Ok(())
-    } else {
-        grow(spool, len)
-    }
-}
-
-#[cold]
-fn grow<R: Rule>(spool: &mut Guard<'_, Spool<R>>, len: u32) -> Result<()> {
-    let attempt = |spool: &mut Guard<'_, Spool<R>>| {
-        // After a spill `make_room` keeps the spool locked, which is right only if it is now empty.
-        while spool.store.lacks(len).is_some() {
-            let held = spool.store.records().entries().len();
-            let partly_spilled =
-                |spool: &Spool<R>| (1..held).contains(&spool.store.records().entries().len());
-            spool.make_room(
-                |spool| spool.lacks(len).filter(|_| !partly_spilled(spool)),
-                Spool::add,
-            )?;
-        }
-        Ok(())
-    };
-    let result = attempt(spool).or_else(|error| {
-        // An empty store asks for smaller pages, and has numbers for them.
-        let outgrown = matches!(
-            error,
-            Error::PageTooLarge { .. } | Error::PageTableFull | Error::OutOfMemory(_)
-        );
-        if !outgrown || error.is_retryable() || spool.store.records().entries().is_empty() {
-            return Err(error);
-        }
-        spool.spill()?;
-        attempt(spool)
-    });
-    if result.is_err() && spool.store.records().entries().is_empty() {
-        spool.free_memory();
-    }
-    result
 }

@@ -4,5 +4,6 @@
 mod common;
 
 mod agreement;
+mod futures;
 mod limits;
 mod retries;
