@@ -165,6 +165,6 @@ fn the_end_of_a_group_admits_the_next() {
         let host = pool.clone();
         let next = spawn(move || host.admit("next", 70));
         drop(running);
-        next.join().unwrap().unwrap();
+        drop(next.join().unwrap().unwrap());
     });
 }
