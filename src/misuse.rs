@@ -67,6 +67,15 @@
 //! }
 //! ```
 //!
+//! ```compile_fail,E0502
+//! # use pagepool::*;
+//! fn f<T: Spill>(mut rows: Guard<'_, T>) {
+//!     let state = &*rows;
+//!     let _ = rows.give_way();
+//!     drop(state);
+//! }
+//! ```
+//!
 //! Nor is the state used while such a request is pending:
 //!
 //! ```compile_fail,E0502
@@ -264,7 +273,7 @@
 //! }
 //! ```
 //!
-//! # Blocks and spill files
+//! # Blocks, spill files and operators
 //!
 //! The bytes of a block are read only while it is pinned, and never changed:
 //!
@@ -290,6 +299,16 @@
 //! # use pagepool::*;
 //! fn f(space: &spill::SpillSpace, file: &spill::SpillFile, mut buffer: spill::SpillBuffer) {
 //!     let _streams = (space.writer(&mut buffer), file.reader(&mut buffer));
+//! }
+//! ```
+//!
+//! A sorted record is not kept across the next, which may spill it:
+//!
+//! ```compile_fail,E0499
+//! # use pagepool::*;
+//! fn f(sorter: operators::ExternalSorter<operators::Bytewise>) -> Result<bool> {
+//!     let mut sorted = sorter.finish()?;
+//!     Ok(sorted.next_record()? == sorted.next_record()?)
 //! }
 //! ```
 //!

@@ -60,12 +60,16 @@ fn errors_reports_and_settings_are_send_and_sync() {
 }
 
 #[test]
-fn guards_and_streams_are_send() {
+fn guards_streams_and_operators_are_send() {
     assert_impl!(Send:
         Guard<'_, Unshared>,
         ExternalSorter, SortedRecords, MergedRecords, Aggregator, Groups,
         PartitionWriter, PartitionedRecords, PartitionReader,
         spill::SpillWriter<spill::SpillBuffer>, spill::SpillReader<spill::SpillBuffer>,
+        operators::ExternalSorter, operators::SortedRecords, operators::MergedRecords,
+        operators::Aggregator, operators::Groups, operators::BytesMap,
+        operators::PartitionWriter, operators::PartitionedRecords,
+        operators::PartitionFile, operators::PartitionReader,
     );
 }
 
@@ -90,6 +94,7 @@ fn futures_are_send() {
         send(guard.allocate_page_async(1));
         send(guard.make_room_async(|_| None, |_, (), _| Ok(())));
         send(guard.spill_async());
+        send(guard.give_way_async());
     };
     let _ = |store: BlockStore<String>, mut writer: BlockWriter<String>| {
         send(store.put_async(String::new(), [0], BlockOptions::new()));

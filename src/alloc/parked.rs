@@ -1,7 +1,7 @@
 //! A place for one freed block, so that freeing a page and taking another of its size takes no lock.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::atomic::AtomicUsize;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const EMPTY: usize = 0;
 const BUSY: usize = 1;

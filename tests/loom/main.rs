@@ -6,6 +6,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod arenas;
 mod caches;
 mod leases;
 mod lifetimes;

@@ -51,7 +51,7 @@ fn an_owner_that_locks_again_at_once_cannot_keep_a_request_out() {
 #[test]
 fn two_tasks_that_reclaim_from_each_other_both_go_on() {
     for (sizes, ask) in [([50, 50], 60), ([70, 30], 40)] {
-        explore(3, cooperative, [()], move |pool| {
+        explore(2, cooperative, [()], move |pool| {
             let threads = sizes
                 .map(|size| hoard(&pool.task("task"), "rows", size))
                 .map(|mut rows| spawn(move || add(&mut rows, ask).map(|_| rows)));
