@@ -41,7 +41,7 @@ impl Account {
     )]
     pub fn reserve(&self, request: impl Into<Request>) -> Result<Reservation> {
         self.charge(Kind::Plain, request.into(), Reach::Everything)
-            .map(Reservation)
+            .map(Reservation::new)
     }
 
     /// Reserves from free memory, with no waiting and no callbacks.
@@ -54,7 +54,7 @@ impl Account {
     #[track_caller]
     pub fn try_reserve(&self, request: impl Into<Request>) -> Result<Reservation> {
         self.charge(Kind::Plain, request.into(), Reach::Free)
-            .map(Reservation)
+            .map(Reservation::new)
     }
 
     /// The async form of [`reserve`](Self::reserve).
@@ -78,7 +78,7 @@ impl Account {
     #[inline]
     #[track_caller]
     pub fn empty_reservation(&self) -> Reservation {
-        Reservation(self.empty_charge(Kind::Plain))
+        Reservation::new(self.empty_charge(Kind::Plain))
     }
 
     #[inline]
@@ -157,7 +157,7 @@ impl Account {
     /// Never within one task. Otherwise [`ForeignMemory`](crate::Error::ForeignMemory) if it is from
     /// another pool, or [`OutOfMemory`](crate::Error::OutOfMemory) if it would pass a hard limit.
     pub fn adopt(&self, reservation: &mut Reservation) -> Result<()> {
-        reservation.0.transfer(&self.0)
+        reservation.charge().transfer(&self.0)
     }
 
     /// Moves the charge for `page` to this account.

@@ -77,10 +77,9 @@ impl TaskGroup {
     /// The bytes that its tasks hold now.
     #[must_use]
     pub fn used(&self) -> usize {
-        self.0.arbiter.with_ledger(|ledger| {
-            ledger.recall_all();
-            ledger.groups[self.0.id].tally.booked
-        })
+        self.0
+            .arbiter
+            .with_exact_ledger(|ledger| ledger.groups[self.0.id].tally.booked)
     }
 
     /// [Cancels](TaskMemoryManager::cancel) its tasks, those started later included.

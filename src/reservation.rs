@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::arbiter::{Charge, Reach, Request};
+use crate::arbiter::{Charge, Reach, Request, Resizable};
 use crate::error::{Rejected, Result};
 
 /// Bytes that are charged to an account until this is dropped, on any thread.
@@ -18,14 +18,24 @@ use crate::error::{Rejected, Result};
 /// # Ok::<(), pagepool::Error>(())
 /// ```
 #[must_use = "a reservation is released when it is dropped"]
-pub struct Reservation(pub(crate) Charge);
+pub struct Reservation(Resizable);
 
 impl Reservation {
+    #[inline]
+    pub(crate) fn new(charge: Charge) -> Self {
+        Self(Resizable::new(charge))
+    }
+
+    #[inline]
+    pub(crate) fn charge(&mut self) -> &mut Charge {
+        self.0.charge()
+    }
+
     /// The bytes that it holds.
     #[inline]
     #[must_use]
     pub fn size(&self) -> usize {
-        self.0.bytes()
+        self.0.size()
     }
 
     /// Adds to it, evicting, spilling and waiting as needed. Returns the bytes added.
@@ -102,7 +112,7 @@ impl Reservation {
     ///
     /// [`Error::ReleaseTooLarge`](crate::Error::ReleaseTooLarge) if it holds fewer.
     pub fn split(&mut self, bytes: usize) -> Result<Self> {
-        self.0.split(bytes).map(Self)
+        self.charge().split(bytes).map(Self::new)
     }
 
     /// Takes over the bytes of `other`, which are then charged to this reservation's account.
@@ -112,10 +122,12 @@ impl Reservation {
     /// Never within one task. Otherwise as for [`Account::adopt`](crate::Account::adopt).
     #[inline]
     pub fn merge(&mut self, mut other: Self) -> Result<(), Rejected<Self>> {
-        self.0.absorb(&mut other.0).map_err(|error| Rejected {
-            error,
-            value: other,
-        })
+        self.charge()
+            .absorb(other.charge())
+            .map_err(|error| Rejected {
+                error,
+                value: other,
+            })
     }
 }
 

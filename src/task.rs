@@ -192,10 +192,7 @@ impl TaskMemoryManager {
     #[must_use]
     #[doc(alias = "getMemoryConsumptionForThisTask")]
     pub fn used(&self) -> usize {
-        self.arbiter().with_ledger(|ledger| {
-            ledger.recall_task(self.cell.id);
-            ledger.tasks[self.cell.id].tally.booked
-        })
+        self.cell.used()
     }
 
     /// The bytes that it can claim under contention now: its 1/N, or its hard limit if that is less.
@@ -206,8 +203,7 @@ impl TaskMemoryManager {
     /// that you will run at once.
     #[must_use]
     pub fn share(&self) -> usize {
-        self.arbiter().with_ledger(|ledger| {
-            ledger.recall_all();
+        self.arbiter().with_exact_ledger(|ledger| {
             let others = ledger.totals.active - usize::from(ledger.tasks[self.cell.id].active);
             (ledger.totals.execution_ceiling() / (others + 1)).min(ledger.hard_limit(self.cell.id))
         })

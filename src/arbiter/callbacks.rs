@@ -102,7 +102,7 @@ pub(crate) struct RunningSpill<'a> {
 
 impl AccountCell {
     pub(crate) fn begin_spill(&self) -> RunningSpill<'_> {
-        let level = self.arbiter.with(|state| {
+        let level = self.with_exact(|state| {
             state.running += 1;
             level(&mut state.ledger, self.id)
         });
@@ -135,7 +135,7 @@ impl RunningSpill<'_> {
     pub(crate) fn record(&self, result: Result<()>, disk_bytes: u64) -> Reclaimed {
         let (arbiter, id) = (&self.account.arbiter, self.account.id);
         let (duration, cause) = (now() - self.began, result.err().map(Arc::new));
-        let (freed, consumer, _old_setback) = arbiter.with(|state| {
+        let (freed, consumer, _old_setback) = self.account.with_exact(|state| {
             let ledger = &mut state.ledger;
             let freed = fall(self.level, level(ledger, id));
             ledger.record_activity(id, |activity| {

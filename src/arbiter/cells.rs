@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::callbacks::{Evict, Victim};
-use super::state::{CacheEntry, Lookups, Spiller};
+use super::state::{CacheEntry, Lookups, Spiller, State};
 use super::{Arbiter, reports};
 use crate::ledger::{AccountId, GroupId, Meter, PageNumbers, Role, Status, TaskId};
 use crate::report::{Event, Label, TaskReport};
@@ -107,8 +107,15 @@ impl TaskCell {
         });
     }
 
+    pub(crate) fn used(&self) -> usize {
+        self.arbiter.with_settled(Some(self.id), |state| {
+            state.ledger.recall_task(self.id);
+            state.ledger.tasks[self.id].tally.booked
+        })
+    }
+
     pub(crate) fn finish(&self) -> TaskReport {
-        let (report, first) = self.arbiter.with(|state| {
+        let (report, first) = self.arbiter.with_settled(Some(self.id), |state| {
             let ledger = &mut state.ledger;
             ledger.recall_task(self.id);
             ledger.deactivate_if_empty(self.id);
@@ -212,11 +219,20 @@ impl AccountCell {
         self.arbiter.with_ledger(|ledger| ledger.label(self.id))
     }
 
+    /// Runs `work` with no slack in this account's figures.
+    pub(super) fn with_exact<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        let work = |state: &mut State| {
+            state.ledger.recall_account(self.id);
+            work(state)
+        };
+        match &self.task {
+            Some(task) => self.arbiter.with_settled(Some(task.id), work),
+            None => self.arbiter.with(work),
+        }
+    }
+
     pub(crate) fn used(&self) -> usize {
-        self.arbiter.with_ledger(|ledger| {
-            ledger.recall_account(self.id);
-            ledger.accounts[self.id].tally.booked
-        })
+        self.with_exact(|state| state.ledger.accounts[self.id].tally.booked)
     }
 }
 

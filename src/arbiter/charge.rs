@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::claim::{Claim, Reach};
 use super::plan::{self, Goal};
+use super::state::State;
 use super::{AccountCell, Request, callbacks, reports};
 use crate::error::{Error, Result};
-use crate::ledger::{Kind, Ledger, MOST_BYTES, Phase, Site};
+use crate::ledger::{Kind, Ledger, MOST_BYTES, Phase, SharedPocket, Site};
 
 pub(crate) struct Charge {
     account: Arc<AccountCell>,
@@ -182,9 +183,8 @@ impl Charge {
         let AccountCell {
             arbiter, task, id, ..
         } = &*self.account;
-        let bytes = arbiter.with(|state| {
+        let bytes = arbiter.with_exact(|state| {
             let ledger = &mut state.ledger;
-            ledger.recall_all();
             let bytes = bytes.min(MOST_BYTES.saturating_sub(ledger.totals.used()));
             if let Some(task) = task {
                 ledger.activate(task.id);
@@ -240,6 +240,11 @@ impl Charge {
         self.trace("release", bytes);
     }
 
+    /// Closes a pocket that was opened for this charge, and takes its size.
+    pub(super) fn settle(&mut self, pocket: &SharedPocket) {
+        self.bytes = self.book(|ledger| ledger.close_pocket(pocket));
+    }
+
     pub(crate) fn split(&mut self, bytes: usize) -> Result<Self> {
         self.check_holds(bytes)?;
         self.bytes -= bytes;
@@ -275,7 +280,10 @@ impl Charge {
             return Err(Error::ForeignMemory);
         }
         if self.bytes > 0 {
-            to.arbiter.with(|state| {
+            // Between tasks the limits are checked, so every pocket matters.
+            let [giver, receiver] =
+                [&self.account, to].map(|account| account.task.as_ref().map(|task| task.id));
+            let transfer = |state: &mut State| {
                 if !state
                     .ledger
                     .transfer(self.account.id, to.id, self.kind, self.bytes)
@@ -285,7 +293,12 @@ impl Charge {
                 // The bytes may have become spillable or evictable.
                 state.caches_changed();
                 Ok(())
-            })?;
+            };
+            if giver == receiver {
+                to.arbiter.with(transfer)
+            } else {
+                to.arbiter.with_settled(None, transfer)
+            }?;
         }
         self.record_site(-self.bytes.cast_signed());
         self.account = to.clone();

@@ -154,7 +154,7 @@ impl<'a> Claim<'a> {
         let now = now();
         // The signal may hold a waker, so its last reference must not be dropped under the lock.
         let _signal = self.queued.clone();
-        let next = self.arbiter.with(|state| self.step(state, now));
+        let next = self.arbiter.with_exact(|state| self.step(state, now));
         if let Next::Done(result) = &next {
             self.report_wait();
             if let Err(Error::OutOfMemory(error)) = result {
@@ -169,7 +169,6 @@ impl<'a> Claim<'a> {
             .queued
             .as_ref()
             .map_or(Duration::ZERO, |(since, _)| now - *since);
-        state.ledger.recall_all();
         let task = self.goal.task();
         if self.ticket == 0 {
             self.ticket = state.ledger.next_serial();

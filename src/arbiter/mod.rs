@@ -10,6 +10,7 @@ mod plan;
 mod queue;
 mod reports;
 mod request;
+mod resizable;
 mod stall;
 mod state;
 
@@ -30,15 +31,16 @@ pub use monitor::ProcessGuard;
 pub(crate) use offload::offload;
 pub(crate) use plan::Goal;
 pub use request::Request;
+pub(crate) use resizable::Resizable;
 pub(crate) use state::Lookups;
 use state::State;
 
 use crate::alloc::{Allocator, Allowance};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, TaskId};
 use crate::report::{Event, Listener};
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::atomic::{AtomicBool, fence};
-use crate::sync::{Mutex, contain};
+use crate::sync::{Mutex, MutexGuard, contain, has_heavy_fence, heavy_fence};
 
 /// Runs a job somewhere that it may block.
 pub(crate) type Offload = Box<dyn Fn(Box<dyn FnOnce() + Send>) + Send + Sync>;
@@ -73,6 +75,8 @@ pub(crate) struct Arbiter {
 
 impl Arbiter {
     pub(crate) fn new(settings: Settings, ledger: Ledger, monitor: Monitor) -> Self {
+        // The first call is slow, and should not fall to a request.
+        has_heavy_fence();
         Self {
             settings,
             monitor,
@@ -84,9 +88,34 @@ impl Arbiter {
         }
     }
 
-    /// The only way to the state. Afterwards wakes whoever `work` has helped or left in a deadlock.
+    /// Runs `work` on figures that may include slack.
     fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        self.run(self.state.lock(), work)
+    }
+
+    /// Runs `work` with no pocket in the figures of `task`, or with `None` in any.
+    fn with_settled<R>(&self, task: Option<TaskId>, work: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
+        if state.ledger.has_pockets(task) {
+            state.ledger.shut_pockets();
+            drop(state);
+            let fenced = heavy_fence();
+            state = self.state.lock();
+            state.ledger.settle_pockets(fenced);
+        }
+        self.run(state, work)
+    }
+
+    /// Runs `work` with no slack in any figure.
+    fn with_exact<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        self.with_settled(None, |state| {
+            state.ledger.recall_all();
+            work(state)
+        })
+    }
+
+    /// Afterwards wakes whoever `work` has helped or left in a deadlock.
+    fn run<R>(&self, mut state: MutexGuard<'_, State>, work: impl FnOnce(&mut State) -> R) -> R {
         let result = work(&mut state);
         self.allowance.set(state.ledger.page_allowance());
         let contended = !state.queue.is_empty();
@@ -105,10 +134,13 @@ impl Arbiter {
         self.with(|state| work(&mut state.ledger))
     }
 
-    /// As [`with_ledger`](Self::with_ledger), for a change that any waiter may need to see.
+    pub(crate) fn with_exact_ledger<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> R {
+        self.with_exact(|state| work(&mut state.ledger))
+    }
+
+    /// As [`with_exact_ledger`](Self::with_exact_ledger), for a change that any waiter may need to see.
     pub(crate) fn upset<R>(&self, work: impl FnOnce(&mut Ledger) -> R) -> R {
-        self.with(|state| {
-            state.ledger.recall_all();
+        self.with_exact(|state| {
             state.queue.wake_all();
             work(&mut state.ledger)
         })
@@ -134,10 +166,7 @@ impl Arbiter {
     }
 
     pub(crate) fn obtainable(&self) -> usize {
-        self.with(|state| {
-            state.ledger.recall_all();
-            plan::obtainable(state)
-        })
+        self.with_exact(|state| plan::obtainable(state))
     }
 
     pub(crate) fn set_limit(&self, limit: usize) {

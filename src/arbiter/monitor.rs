@@ -117,10 +117,7 @@ impl Arbiter {
     }
 
     fn declared(&self) -> usize {
-        let booked = self.with_ledger(|ledger| {
-            ledger.recall_all();
-            ledger.totals.used()
-        });
+        let booked = self.with_exact_ledger(|ledger| ledger.totals.used());
         booked.saturating_add(self.settings.allocator.warm())
     }
 
@@ -142,7 +139,7 @@ impl Arbiter {
             let (limit, usage) = run_callback(&*guard.probe)??;
             Some((limit, usage.saturating_sub(before.max(self.declared()))))
         });
-        let over = self.with(|state| {
+        let over = self.with_settled(None, |state| {
             let totals = &mut state.ledger.totals;
             let squeeze = process.map_or(0, |(limit, undeclared)| {
                 totals

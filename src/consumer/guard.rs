@@ -134,7 +134,7 @@ impl<'a, T: Spill> Guard<'a, T> {
     #[track_caller]
     pub fn reserve(&mut self, request: impl Into<Request>) -> Result<Reservation> {
         let mut reservation = self.account().empty_reservation();
-        self.grow(&mut reservation.0, request.into())?;
+        self.grow(reservation.charge(), request.into())?;
         Ok(reservation)
     }
 
@@ -150,7 +150,7 @@ impl<'a, T: Spill> Guard<'a, T> {
     ) -> impl Future<Output = Result<Reservation>> + Send {
         let (mut reservation, request) = (self.account().empty_reservation(), request.into());
         async move {
-            self.grow_async(&mut reservation.0, request).await?;
+            self.grow_async(reservation.charge(), request).await?;
             Ok(reservation)
         }
     }

@@ -29,7 +29,7 @@ impl From<Page> for Buffer {
         let len = page.len();
         // Arrow claims the bytes that it was given, so it must be given all of them.
         let mut page = page.zeroed();
-        let charge = Handover(Mutex::new(Some(Reservation(page.take_charge()))));
+        let charge = Handover(Mutex::new(Some(Reservation::new(page.take_charge()))));
         let whole = Self::from(Bytes::from(page));
         whole.claim(&charge);
         whole.slice_with_length(0, len)
@@ -80,8 +80,7 @@ impl MemoryPool for Account {
 
     /// What is free within the limits of its pool, group and task, or minus the pool's overdraft.
     fn available(&self) -> isize {
-        self.0.arbiter.with_ledger(|ledger| {
-            ledger.recall_all();
+        self.0.arbiter.with_exact_ledger(|ledger| {
             let free = match &self.0.task {
                 Some(task) => ledger.totals.free().min(ledger.headroom(task.id)),
                 None => ledger.totals.storage_free(),
@@ -107,11 +106,11 @@ impl MemoryPool for Account {
 /// Grows as [`overdraw`](Reservation::overdraw) does. Needs the `arrow` feature.
 impl MemoryReservation for Reservation {
     fn size(&self) -> usize {
-        self.0.bytes()
+        Reservation::size(self)
     }
 
     fn resize(&mut self, size: usize) {
-        match size.checked_sub(self.0.bytes()) {
+        match size.checked_sub(Reservation::size(self)) {
             Some(more) => self.overdraw(more),
             None => self.truncate(size),
         }

@@ -65,6 +65,7 @@ pub(crate) struct TaskBooks {
     pub(crate) asking: usize,
     pub(crate) accounts: Vec<AccountId>,
     pub(super) wide_leases: usize,
+    pub(super) pockets: usize,
 }
 
 /// Whose memory an account holds.
@@ -98,6 +99,8 @@ pub(crate) struct AccountBooks {
     pub(super) booked: [usize; 2],
     /// Where each kind's lease stands in the lists of open ones.
     pub(super) listed: [Option<(Width, u32)>; 2],
+    /// Where its pocket stands among the unsettled ones.
+    pub(super) pocket: Option<u32>,
     /// Where it stands in its task's `accounts`.
     pub(super) position: usize,
 }

@@ -151,7 +151,8 @@ impl Ledger {
         }
     }
 
-    /// Makes every booked figure exact. Each lease is visited once for each time that it is opened.
+    /// Makes every booked figure exact, once pockets are settled. Each lease is visited once for each
+    /// time that it is opened.
     pub(crate) fn recall_all(&mut self) {
         self.recall_listed(Width::Narrow);
         self.recall_listed(Width::Wide);

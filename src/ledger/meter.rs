@@ -59,6 +59,15 @@ impl Lease {
         self.word.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
+    /// Takes all the slack, or `most` if that is less.
+    pub(super) fn take_up_to(&self, most: usize) -> usize {
+        let amount = |word: u64| (word >> 32).min(most as u64);
+        let take = |word: u64| Some(word - amount(word) * Self::ONE_BYTE);
+        self.word
+            .fetch_update(Acquire, Relaxed, take)
+            .map_or(0, amount) as usize
+    }
+
     /// Releases, so that whoever gets these bytes next also sees their page back in the allocator.
     #[inline]
     pub(crate) fn give(&self, bytes: usize) -> bool {

@@ -4,6 +4,7 @@ mod books;
 mod leases;
 mod meter;
 mod numbers;
+mod pockets;
 mod policy;
 
 use std::sync::Arc;
@@ -14,6 +15,8 @@ pub(crate) use books::{AccountBooks, AccountId, GroupId, Role, Site, Status, Tas
 use books::{GroupBooks, Tally, TaskBooks};
 pub(crate) use meter::{Kind, Meter, Occupancy, Phase};
 pub(crate) use numbers::PageNumbers;
+use pockets::Pockets;
+pub(crate) use pockets::SharedPocket;
 pub use policy::Policy;
 pub(crate) use policy::Totals;
 
@@ -43,6 +46,7 @@ pub(crate) struct Ledger {
     lease_size: usize,
     /// The open leases, by width.
     open: [Vec<(AccountId, Kind)>; 2],
+    pockets: Pockets,
     last_serial: u64,
 }
 
@@ -62,6 +66,7 @@ impl Ledger {
             plain: 0,
             lease_size,
             open: Default::default(),
+            pockets: Pockets::default(),
             last_serial: 0,
         }
     }
@@ -115,6 +120,7 @@ impl Ledger {
             asking: 0,
             accounts: Vec::with_capacity(2),
             wide_leases: 0,
+            pockets: 0,
         })
     }
 
@@ -137,6 +143,7 @@ impl Ledger {
             granted: 0,
             booked: [0; 2],
             listed: [None; 2],
+            pocket: None,
             position,
         })
     }

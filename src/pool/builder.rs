@@ -138,9 +138,9 @@ impl PoolBuilder {
 
     /// How far an account may be booked ahead of its use, so that requests take no lock.
     ///
-    /// It changes no answer, but under the cooperative policy a peak may be high by this much for
-    /// each account's reservations, and again for its pages. Zero turns leases off. The default is
-    /// 1/256 of the limit, and at most 4 MiB.
+    /// It changes no answer, but under the cooperative policy a peak may be high by up to three
+    /// times this much for each account. Zero turns leases off. The default is 1/256 of the limit,
+    /// and at most 4 MiB.
     pub fn lease_size(mut self, bytes: usize) -> Self {
         self.lease_size = Some(bytes);
         self

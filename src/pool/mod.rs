@@ -117,10 +117,7 @@ impl MemoryPool {
     /// The bytes that tasks and caches hold now.
     #[must_use]
     pub fn used(&self) -> usize {
-        self.0.with_ledger(|ledger| {
-            ledger.recall_all();
-            ledger.totals.used()
-        })
+        self.0.with_exact_ledger(|ledger| ledger.totals.used())
     }
 
     /// The bytes that tasks could still get, from free memory or by evicting and spilling, once

@@ -3,12 +3,14 @@
 //! The model is weaker than reality in two ways. Its clock stands still, so no wait times out
 //! unless its timeout is zero. And `Arc` is always the standard one, as loom's has no `Weak`.
 
+mod fences;
 mod signal;
 
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(crate) use primitives::{Condvar, Mutex, atomic, now, spawn, thread_local};
+pub(crate) use fences::{has_heavy_fence, heavy_fence, light_fence};
+pub(crate) use primitives::{Condvar, Mutex, MutexGuard, atomic, now, spawn, thread_local};
 pub(crate) use signal::Signal;
 
 /// Runs one user's code on behalf of another, and returns `None` if it panics. The panic hook has

@@ -10,6 +10,7 @@ mod arenas;
 mod caches;
 mod leases;
 mod lifetimes;
+mod pockets;
 mod spills;
 mod waits;
 

@@ -81,10 +81,7 @@ pub(super) fn task_report(ledger: &Ledger, task: TaskId) -> TaskReport {
 
 impl Arbiter {
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let mut snapshot = self.with(|state| {
-            state.ledger.recall_all();
-            copy(state)
-        });
+        let mut snapshot = self.with_exact(|state| copy(state));
         snapshot.warm = self.settings.allocator.warm();
         snapshot.groups.sort_unstable_by_key(|group| group.id);
         snapshot.tasks.sort_unstable_by_key(|task| task.id);
