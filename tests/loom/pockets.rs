@@ -13,10 +13,11 @@ fn pool() -> PoolBuilder {
 
 /// A reservation of `size` with `slack` more in a pocket, which a debug build opens at the fourth change.
 fn pocketed(task: &TaskMemoryManager, size: usize, slack: usize) -> Reservation {
-    let mut reservation = task.reserve(size + slack).unwrap();
-    reservation.shrink(slack).unwrap();
-    reservation.grow(slack).unwrap();
-    reservation.shrink(slack).unwrap();
+    let mut reservation = task.reserve(size).unwrap();
+    for _ in 0..2 {
+        reservation.grow(slack).unwrap();
+        reservation.shrink(slack).unwrap();
+    }
     reservation
 }
 
@@ -76,7 +77,8 @@ fn a_release_into_a_pocket_reaches_a_waiter_with_all_that_came_before_it() {
 fn a_pocket_that_opens_during_a_recall_hides_nothing_from_it() {
     explore(3, pool, [30, 40, 50], |pool| {
         let _first = pocketed(&pool.task("first"), 10, 10);
-        let mut held = pool.task("second").reserve(40).unwrap();
+        let mut held = pool.task("second").reserve(30).unwrap();
+        held.grow(10).unwrap();
         held.shrink(10).unwrap();
         held.grow(10).unwrap();
         let owner = spawn(move || {
