@@ -53,6 +53,7 @@
 //! same as a future on any executor, and `try_` takes only what is free. Sizes are bytes.
 //!
 //! The manual is in the `docs` folder of the repository; start with `consumers.md`.
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod alloc;
 #[cfg(feature = "allocator-api2")]

@@ -1,17 +1,24 @@
-//! Output that replaces a file only once it is whole.
+//! Output that is written on a thread of its own, and replaces a file only once it is whole.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressBarIter};
+use indicatif::ProgressBar;
 use tempfile::TempPath;
 
+const BATCH: usize = 256 << 10;
+
 pub struct Output {
-    writer: BufWriter<ProgressBarIter<File>>,
+    /// Lines that have not been sent to the thread that writes.
+    lines: Vec<u8>,
+    batches: Option<SyncSender<Vec<u8>>>,
+    writer: Option<JoinHandle<io::Result<()>>>,
     /// The draft, and the file that it is to replace.
     draft: Option<(TempPath, PathBuf)>,
     name: Option<PathBuf>,
@@ -31,9 +38,14 @@ impl Output {
         let name = path.filter(|&path| path != "-").map(Path::to_owned);
         let (file, draft) = open(name.as_deref()).with_context(|| failure(name.as_deref()))?;
         let is_terminal = file.is_terminal();
-        let writer = BufWriter::with_capacity(256 << 10, progress.wrap_write(file));
+        let (batches, received) = mpsc::sync_channel::<Vec<u8>>(2);
+        let mut file = progress.wrap_write(file);
+        let writer =
+            thread::spawn(move || received.iter().try_for_each(|batch| file.write_all(&batch)));
         Ok(Self {
-            writer,
+            lines: Vec::new(),
+            batches: Some(batches),
+            writer: Some(writer),
             draft,
             name,
             is_terminal,
@@ -50,20 +62,49 @@ impl Output {
 
     #[inline]
     pub fn write_line(&mut self, label: &[u8], line: &[u8]) -> Result<()> {
-        let mut write = || {
-            self.writer.write_all(label)?;
-            self.writer.write_all(line)?;
-            self.writer.write_all(b"\n")
-        };
-        write().with_context(|| failure(self.name.as_deref()))
+        self.append(label)?;
+        self.append(line)?;
+        self.append(b"\n")
+    }
+
+    #[inline]
+    fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while let Some((head, rest)) = bytes.split_at_checked(BATCH - self.lines.len()) {
+            self.lines.extend_from_slice(head);
+            self.send()?;
+            bytes = rest;
+        }
+        self.lines.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    #[cold]
+    fn send(&mut self) -> Result<()> {
+        let batch = std::mem::replace(&mut self.lines, Vec::with_capacity(BATCH));
+        let is_sent = self
+            .batches
+            .as_ref()
+            .is_some_and(|batches| batches.send(batch).is_ok());
+        // The thread stops early only for an error.
+        if is_sent { Ok(()) } else { self.join() }
+    }
+
+    fn join(&mut self) -> Result<()> {
+        self.batches = None;
+        let written = self
+            .writer
+            .take()
+            .map_or(Ok(()), |writer| writer.join().unwrap());
+        written.with_context(|| failure(self.name.as_deref()))
     }
 
     pub fn commit(mut self) -> Result<()> {
-        let failed = || failure(self.name.as_deref());
-        self.writer.flush().with_context(failed)?;
-        self.draft.map_or(Ok(()), |(draft, target)| {
-            draft.persist(target).with_context(failed)
-        })
+        self.send()?;
+        self.join()?;
+        let persisted = self
+            .draft
+            .map_or(Ok(()), |(draft, target)| draft.persist(target));
+        persisted.with_context(|| failure(self.name.as_deref()))
     }
 }
 

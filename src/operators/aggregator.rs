@@ -76,11 +76,9 @@ impl<F: Fn(&mut [u8], &[u8]) + Send + 'static> Aggregator<F> {
         space: &SpillSpace,
         combine: F,
     ) -> Self {
-        let rule = Grouping {
-            hasher: ByHash::default(),
-            combine,
-        };
-        let spool = Spool::new(rule, Table::new(task.page_size()), space);
+        let table = Table::new(task.page_size());
+        let hasher = table.hasher.clone();
+        let spool = Spool::new(Grouping { hasher, combine }, table, space);
         Self {
             spool: task.consumer(name, spool),
             task: task.clone(),

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Order;
 use super::records::{Entry, HEADER, LOOKAHEAD, Records, frame_at};
+use super::{Order, radix};
 use crate::{PageAddress, PageTable};
 
 /// So few tied records are compared at once, as each is read only a few times.
@@ -33,7 +33,7 @@ pub(super) fn sort(records: &mut Records<Keyed>, order: &impl Order) {
 /// The entries hold prefix number `depth`, before and after.
 fn sort_from(depth: usize, entries: &mut [Keyed], pages: &PageTable, order: &impl Order) {
     let record = |entry: &Keyed| &frame_at(pages, entry.address)[HEADER..];
-    entries.sort_unstable_by_key(|entry| entry.prefix);
+    radix::sort_by_key(entries, |entry| entry.prefix);
     for tied in entries.chunk_by_mut(|a, b| a.prefix == b.prefix) {
         if tied.len() == 1 {
             continue;

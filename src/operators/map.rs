@@ -64,8 +64,9 @@ impl Order for ByHash {
 
 /// Records, and a hash table of their addresses.
 pub(super) struct Table {
-    /// The prefixes are the hashes, so growing the table reads no key.
+    /// The prefixes are the hashes.
     records: Records<Keyed>,
+    pub(super) hasher: ByHash,
     addresses: HashTable<PageAddress, PageAllocator>,
 }
 
@@ -77,6 +78,7 @@ impl Table {
     pub(super) fn new(page_size: usize) -> Self {
         Self {
             records: Records::new(page_size),
+            hasher: ByHash::default(),
             addresses: HashTable::default(),
         }
     }
@@ -102,8 +104,22 @@ impl Table {
 
     #[inline]
     pub(super) fn find(&self, hash: u64, key: &[u8]) -> Option<PageAddress> {
+        // The fewer instructions this takes, the more look-ups wait for memory at once.
         self.addresses
-            .find(hash, |&address| self.entry(address).0 == key)
+            .find(
+                hash,
+                #[inline(always)]
+                |&address| {
+                    let start = self
+                        .records
+                        .pages
+                        .get(address, HEADER + KEY_HEADER + key.len());
+                    start.is_ok_and(|start| {
+                        let (len, theirs) = start[HEADER..].split_at(KEY_HEADER);
+                        len == (key.len() as u32).to_ne_bytes() && theirs == key
+                    })
+                },
+            )
             .copied()
     }
 
@@ -161,9 +177,9 @@ impl Store for Table {
         };
         self.addresses =
             HashTable::with_capacity_in(self.next_capacity(), PageAllocator::new(page));
-        for entry in self.records.entries() {
+        for (address, record) in self.records.scan() {
             self.addresses
-                .insert_unique(entry.prefix, entry.address, already_has_room);
+                .insert_unique(self.hasher.prefix(record), address, already_has_room);
         }
         Ok(())
     }
@@ -181,7 +197,7 @@ impl Store for Table {
 /// map's requests leave that consumer locked, so if several fill the pool together, one of them is
 /// refused to end the deadlock.
 ///
-/// An entry costs 35 to 53 bytes more than its key and value. Each map has a hash seed of its own.
+/// An entry costs 18 to 29 bytes more than its key and value. Each map has a hash seed of its own.
 ///
 /// ```
 /// use pagepool::{MemoryPool, operators::BytesMap};
@@ -198,7 +214,6 @@ impl Store for Table {
 #[doc(alias = "BytesToBytesMap")]
 pub struct BytesMap {
     table: Table,
-    hasher: ByHash,
     account: Account,
 }
 
@@ -206,11 +221,9 @@ impl BytesMap {
     /// An empty map that charges `account`. It holds no memory until it has an entry.
     #[must_use]
     pub fn new(account: Account) -> Self {
-        Self {
-            table: Table::new(account.page_size()),
-            hasher: ByHash::default(),
-            account,
-        }
+        let mut table = Table::new(account.page_size());
+        table.records.is_indexed = false;
+        Self { table, account }
     }
 
     /// The number of keys.
@@ -230,14 +243,14 @@ impl BytesMap {
     #[must_use]
     #[doc(alias = "lookup")]
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        let address = self.table.find(self.hasher.hash(key), key)?;
+        let address = self.table.find(self.table.hasher.hash(key), key)?;
         Some(self.table.entry(address).1)
     }
 
     /// The value of `key`, to change in place.
     #[inline]
     pub fn get_mut(&mut self, key: &[u8]) -> Option<&mut [u8]> {
-        let address = self.table.find(self.hasher.hash(key), key)?;
+        let address = self.table.find(self.table.hasher.hash(key), key)?;
         Some(self.table.value_mut(address))
     }
 
@@ -289,7 +302,7 @@ impl BytesMap {
         value: &[u8],
         allocate: impl Fn(&Account, Request) -> Result<Page>,
     ) -> Result<(&mut [u8], bool)> {
-        let hash = self.hasher.hash(key);
+        let hash = self.table.hasher.hash(key);
         if let Some(address) = self.table.find(hash, key) {
             return Ok((self.table.value_mut(address), false));
         }
@@ -301,10 +314,9 @@ impl BytesMap {
         Ok((self.table.value_mut(address), true))
     }
 
-    /// The keys and values, in the order in which they were added.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[u8], &[u8])> {
-        let entries = self.table.records.entries().iter();
-        entries.map(|entry| self.table.entry(entry.address))
+    /// The keys and values, in any order.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.table.records.scan().map(|(_, record)| split(record))
     }
 
     /// Removes every entry, and frees all its memory.

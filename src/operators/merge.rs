@@ -17,7 +17,7 @@ pub(super) struct Merge {
     tournament: Tournament,
 }
 
-#[inline]
+#[inline(always)]
 fn head<'a>(
     cursors: &'a [Cursor],
     memory: &'a Records<impl Entry>,
@@ -57,7 +57,7 @@ impl Merge {
     }
 
     /// The least frame that is left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn frame<'a>(&'a self, memory: &'a Records<impl Entry>) -> Option<&'a [u8]> {
         head(&self.cursors, memory, self.tournament.winner())
     }
@@ -73,8 +73,11 @@ impl Merge {
             Some(cursor) => cursor.advance()?,
             None => memory.advance(),
         }
-        let record = |source| Some(&head(&self.cursors, memory, source)?[HEADER..]);
-        self.tournament.replay(order, record);
+        self.tournament.replay(
+            order,
+            #[inline(always)]
+            |source| Some(&head(&self.cursors, memory, source)?[HEADER..]),
+        );
         Ok(())
     }
 

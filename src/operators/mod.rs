@@ -24,6 +24,7 @@ mod order;
 mod output;
 mod partition;
 mod partition_file;
+mod radix;
 mod records;
 mod run;
 mod sorter;

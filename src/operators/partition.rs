@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Order;
 use super::input::{self, Offer};
 use super::output::Output;
 use super::records::{Entry, LARGEST_SHARED_PAGE, Records, record_len};
 use super::spool::{Rule, Spool};
+use super::{Order, radix};
 use crate::spill::SpillSpace;
 use crate::{Consumer, Error, PageAddress, PageTable, Result, TaskMemoryManager};
 
@@ -137,10 +137,9 @@ impl Rule for ByPartition {
 
     fn sort(&self, store: &mut Self::Store) {
         // Whole pointers would take as long to sort with two partitions as with a million.
-        store
-            .entries_to_sort()
-            .0
-            .sort_unstable_by_key(|pointer| pointer.partition());
+        radix::sort_by_key(store.entries_to_sort().0, |pointer| {
+            pointer.partition().into()
+        });
     }
 }
 

@@ -8,7 +8,7 @@ pub(super) const HEADER: usize = size_of::<u32>();
 /// The most that a packed pointer can address. A larger page holds one record.
 pub(super) const LARGEST_SHARED_PAGE: usize = 1 << 27;
 /// How many records ahead to prefetch, to cover a trip to memory.
-pub(super) const LOOKAHEAD: usize = 12;
+pub(super) const LOOKAHEAD: usize = 24;
 const FIRST_PAGE: usize = 16 << 10;
 const FIRST_INDEX: usize = 4 << 10;
 const CACHE_LINE: usize = 64;
@@ -73,13 +73,18 @@ pub(super) trait Store: Send + 'static {
     fn clear(&mut self) {
         self.seal();
         let records = self.records_mut();
-        *records = Records::new(records.page_size);
+        *records = Records {
+            is_indexed: records.is_indexed,
+            ..Records::new(records.page_size)
+        };
     }
 }
 
 pub(super) struct Records<E> {
     pub(super) pages: PageTable,
     index: Option<PageArray<E>>,
+    /// Records that will never be sorted need no index.
+    pub(super) is_indexed: bool,
     /// The entries before this one have been read out, or are left out of the spill that is running.
     read: usize,
     /// What is left of the newest page.
@@ -95,6 +100,7 @@ impl<E: Entry> Records<E> {
         Self {
             pages: PageTable::new(),
             index: None,
+            is_indexed: true,
             read: 0,
             room: 0,
             page_size: page_size.min(LARGEST_SHARED_PAGE),
@@ -172,15 +178,29 @@ impl<E: Entry> Records<E> {
             0
         };
         self.largest_frame = self.largest_frame.max(size);
-        self.index
-            .as_mut()
-            .expect("room has been made")
-            .push(entry(address)?)?;
+        if let Some(index) = &mut self.index {
+            index.push(entry(address)?)?;
+        }
         Ok(address)
     }
 
+    /// Every record and its address, page by page.
+    pub(super) fn scan(&self) -> impl Iterator<Item = (PageAddress, &[u8])> {
+        self.pages.pages().flat_map(|(first, page)| {
+            let mut offset = 0;
+            std::iter::from_fn(move || {
+                let (address, frame) = (
+                    first.with_offset(offset).ok()?,
+                    first_frame(&page[offset..])?,
+                );
+                offset += frame.len();
+                Some((address, &frame[HEADER..]))
+            })
+        })
+    }
+
     /// The frame that is `ahead` places after the next to be read.
-    #[inline]
+    #[inline(always)] // A merge calls it twice for each record.
     pub(super) fn frame(&self, ahead: usize) -> Option<&[u8]> {
         let entry = self.entries().get(ahead)?;
         Some(frame_at(&self.pages, entry.address(&self.pages)))
@@ -236,7 +256,7 @@ impl<E: Entry> Store for Records<E> {
             Some(index) if index.remaining() > 0 => None,
             // The old and the new are held at once, so doubling would spill much sooner.
             Some(index) => Some((Part::Index, (size_of_val(&index[..]) / 2 * 3).into())),
-            None => Some((Part::Index, FIRST_INDEX.into())),
+            None => self.is_indexed.then_some((Part::Index, FIRST_INDEX.into())),
         }
     }
 

@@ -73,7 +73,7 @@ impl Cursor {
         Ok(cursor)
     }
 
-    #[inline]
+    #[inline(always)] // A merge calls it twice for each record.
     pub(super) fn frame(&self) -> Option<&[u8]> {
         let bytes = if self.in_scratch {
             &self.scratch

@@ -80,17 +80,19 @@ impl Player {
         order: &impl Order,
         head: &impl Fn(usize) -> Option<&'a [u8]>,
     ) -> (Self, Self) {
-        let wins = if self.prefix == other.prefix {
-            match (head(self.source), head(other.source)) {
+        if self.prefix == other.prefix {
+            let wins = match (head(self.source), head(other.source)) {
                 (Some(ours), Some(theirs)) => order.compare(ours, theirs).is_le(),
                 (ours, _) => ours.is_some(),
-            }
-        } else {
-            self.prefix < other.prefix
+            };
+            return if wins { (self, other) } else { (other, self) };
+        }
+        // Field by field, and apart from the case above, or the compiler makes this a branch.
+        let wins = self.prefix < other.prefix;
+        let pick = |ours: Self, theirs: Self| Self {
+            prefix: select_unpredictable(wins, ours.prefix, theirs.prefix),
+            source: select_unpredictable(wins, ours.source, theirs.source),
         };
-        (
-            select_unpredictable(wins, self, other),
-            select_unpredictable(wins, other, self),
-        )
+        (pick(self, other), pick(other, self))
     }
 }

@@ -204,7 +204,7 @@ fn the_map_agrees_with_a_hash_map_and_keeps_its_entries_when_refused() {
             }
         }
         assert_eq!(
-            (map.len(), map.iter().len()),
+            (map.len(), map.iter().count()),
             (expected.len(), expected.len())
         );
         assert!(map.iter().all(|(key, value)| expected[key] == value));
@@ -218,8 +218,8 @@ fn the_map_agrees_with_a_hash_map_and_keeps_its_entries_when_refused() {
             .map(|(key, value)| key.len() + value.len())
             .sum();
         assert!(
-            trial.pool.used() >= data + 33 * map.len(),
-            "the table and the index are charged"
+            trial.pool.used() >= data + 18 * map.len(),
+            "the table is charged"
         );
         map.clear();
         assert_eq!((map.get(b""), trial.pool.used()), (None, 0));
