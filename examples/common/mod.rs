@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pagepool::alloc::{Heap, Mmap};
@@ -122,6 +122,15 @@ pub fn run(about: &'static str, work: fn(&Job) -> Result<()>) -> ExitCode {
 fn run_with(args: Args, work: fn(&Job) -> Result<()>) -> Result<()> {
     let started = Instant::now();
     let ByteSize(limit) = ByteSize::parse("--memory", &args.memory)?;
+    // With less, tasks would spill each other after every few lines.
+    let least = (256 + 112 * usize::from(args.tasks)) << 10;
+    ensure!(
+        limit >= least,
+        "--memory {} is too little: --tasks {} needs {}",
+        ByteSize(limit),
+        args.tasks,
+        ByteSize(least)
+    );
     let builder = MemoryPool::builder().limit(limit);
     let pool = match args.allocator {
         Allocator::Mmap => builder.allocator(Mmap::new()),
