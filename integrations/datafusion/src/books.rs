@@ -222,7 +222,8 @@ impl Books {
         elsewhere: usize,
         options: &Options,
     ) -> bool {
-        let is_stuck = |query: &Query| query.is_stuck(options);
+        // A query that has been failed is about to release all that it holds.
+        let is_stuck = |query: &Query| query.is_stuck(options) && !query.is_failing(options);
         let coming = self.total(|query| if is_stuck(query) { 0 } else { query.held() });
         let waiting = self.queries.iter();
         let largest = waiting

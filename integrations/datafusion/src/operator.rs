@@ -76,9 +76,12 @@ impl Operator {
     }
 
     /// The need of a request to grow a reservation of `size`, when the operator holds `held` in all.
-    pub(crate) fn need(&self, size: usize, held: usize) -> Need {
+    /// It is `tiny` if it would still hold too little to be worth a spill.
+    pub(crate) fn need(&self, size: usize, held: usize, tiny: bool) -> Need {
         match (self.kind, self.refusals) {
             (Kind::Buffer, _) => Need::Optional,
+            // A small sort that joins its batches, to sort them in place, fails if it is refused.
+            _ if tiny => Need::Essential,
             // An aggregate that reads its spills back has a large reservation for merging them,
             // which grows until it is refused, and a small one for its table, which must not be.
             (Kind::Spillable, _) if size == 0 || size < held / 2 => Need::Essential,

@@ -18,9 +18,9 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             headroom: 0.5,
-            side_share: 0.125,
+            side_share: 0.0625,
             longest_hold: Duration::from_secs(30),
-            stall_time: Duration::from_millis(250),
+            stall_time: Duration::from_millis(100),
             blocking: true,
         }
     }
@@ -40,7 +40,7 @@ impl Options {
     }
 
     /// The fraction of the pool that all queries but the largest may hold together. A query that
-    /// would pass it is held until the largest is done. The default is 0.125.
+    /// would pass it is held until the largest is done. The default is 1/16.
     ///
     /// Less lets larger queries finish under load; more runs more of them at once; 1 holds none.
     ///
@@ -61,7 +61,7 @@ impl Options {
     }
 
     /// How long waiting queries must all make no progress before one is failed. The default is
-    /// 250 ms. A spill that has begun, and a large query that others are held for, get eight times
+    /// 100 ms. A spill that has begun, and a large query that others are held for, get 20 times
     /// as long.
     pub fn stall_time(mut self, time: Duration) -> Self {
         self.stall_time = time;
@@ -77,7 +77,7 @@ impl Options {
 
     /// How long work that is known to be under way may go without a call to the pool.
     pub(crate) fn grace(&self) -> Duration {
-        self.stall_time.saturating_mul(8)
+        self.stall_time.saturating_mul(20)
     }
 }
 

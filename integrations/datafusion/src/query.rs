@@ -12,6 +12,9 @@ use crate::operator::{Kind, Need, Operator};
 use crate::refusal::Refusal;
 use crate::shared::SharedPool;
 
+/// An operator that holds no more than this part of the limit waits for memory instead of spilling.
+const TINY_OPERATOR: usize = 256;
+
 /// DataFusion's `MemoryPool` for one query. Make it with [`SharedPool::query`].
 ///
 /// Reports show the query as a group with one task, and each operator as an account of that task.
@@ -45,7 +48,6 @@ impl QueryPool {
     }
 
     /// The query's group, in which a custom operator can start a task with spill callbacks.
-    #[must_use]
     pub fn group(&self) -> &TaskGroup {
         &self.group
     }
@@ -127,10 +129,11 @@ impl QueryPool {
             return Ok(());
         }
         let (account, operator, held) = self.enrol(who);
+        let tiny = held.saturating_add(bytes) <= self.limit() / TINY_OPERATOR;
         let mut ask = Ask {
             query: self,
             name: who.name,
-            need: operator.need(size, held),
+            need: operator.need(size, held, tiny),
             account,
             held,
             bytes,

@@ -80,6 +80,16 @@ fn an_aggregate_that_merges_its_spills_can_still_grow_its_table() {
 }
 
 #[test]
+fn an_operator_too_small_to_be_worth_spilling_is_not_refused() {
+    let shared = Fixture::with(Fixture::options().headroom(1.0));
+    let sort = sorter(&shared.query("q"));
+    for _ in 0..3 {
+        sort.try_grow(1).unwrap();
+    }
+    assert!(is_exhausted(&sort.try_grow(1).unwrap_err()));
+}
+
+#[test]
 fn a_repartition_never_uses_the_headroom() {
     let shared = Fixture::new();
     let queue = operator(&shared.query("q"), "RepartitionExec[0]", true);
