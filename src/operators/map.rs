@@ -104,23 +104,18 @@ impl Table {
 
     #[inline]
     pub(super) fn find(&self, hash: u64, key: &[u8]) -> Option<PageAddress> {
-        // The fewer instructions this takes, the more look-ups wait for memory at once.
-        self.addresses
-            .find(
-                hash,
-                #[inline(always)]
-                |&address| {
-                    let start = self
-                        .records
-                        .pages
-                        .get(address, HEADER + KEY_HEADER + key.len());
-                    start.is_ok_and(|start| {
-                        let (len, theirs) = start[HEADER..].split_at(KEY_HEADER);
-                        len == (key.len() as u32).to_ne_bytes() && theirs == key
-                    })
-                },
-            )
-            .copied()
+        // Unlike `find`, this is inlined. The fewer instructions a look-up takes, the more of them
+        // wait for memory at once.
+        self.addresses.iter_hash(hash).copied().find(|&address| {
+            let start = self
+                .records
+                .pages
+                .get(address, HEADER + KEY_HEADER + key.len());
+            start.is_ok_and(|start| {
+                let (len, theirs) = start[HEADER..].split_at(KEY_HEADER);
+                len == (key.len() as u32).to_ne_bytes() && theirs == key
+            })
+        })
     }
 
     #[inline]

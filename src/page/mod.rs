@@ -9,6 +9,5 @@ mod table;
 pub use address::PageAddress;
 pub use array::PageArray;
 pub use buffer::Page;
-pub(crate) use buffer::prefetch;
 pub(crate) use segment::Segment;
 pub use table::PageTable;

@@ -11,7 +11,6 @@ use super::file::Contents;
 use super::lanes::{Lanes, Workspace};
 use super::{BLOCK, Compression, SpillBuffer};
 use crate::error::{DiskError, Error, Result};
-use crate::page::prefetch;
 
 /// Reads a [`SpillFile`](super::SpillFile), one half of its buffer ahead of the caller.
 ///
@@ -129,11 +128,6 @@ impl<B: BorrowMut<SpillBuffer>> BufRead for SpillReader<B> {
     #[inline]
     fn consume(&mut self, len: usize) {
         self.window.start += len.min(self.window.len());
-        // A merge reads more streams than the processor follows, and the disk put them in no cache.
-        let next = self.buffer().as_ptr();
-        for distance in [512, 576] {
-            prefetch(next.wrapping_add(distance));
-        }
     }
 }
 
