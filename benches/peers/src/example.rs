@@ -32,7 +32,11 @@ pub fn sort(table: &Table, _: &mut Spark) -> Result<()> {
         Side::with_setup(
             name,
             // Replacing a file costs its removal, and ext4 then flushes the new one when it is closed.
-            move || drop(std::fs::remove_file(&result)),
+            // Nor should one side's output be on its way to the disk while the other spills.
+            move || {
+                _ = std::fs::remove_file(&result);
+                _ = Command::new("sync").status();
+            },
             move || output(&mut command).map(drop),
         )
     };
@@ -40,7 +44,7 @@ pub fn sort(table: &Table, _: &mut Spark) -> Result<()> {
         side("pagepool", ours, &our_output),
         side("GNU sort", theirs, &their_output),
     ];
-    let [ours, theirs] = race_for(3, sides)?;
+    let [ours, theirs] = race_for(5, sides)?;
     output(Command::new("cmp").args([our_output, their_output])).context("the outputs differ")?;
     table
         .work("Sort 500 MB of lines, 64 MiB, 2 tasks", &ours, Unit::Time)
