@@ -185,6 +185,7 @@ impl<E: Entry> Records<E> {
     }
 
     /// Every record and its address, page by page.
+    #[cfg(feature = "map")]
     pub(super) fn scan(&self) -> impl Iterator<Item = (PageAddress, &[u8])> {
         self.pages.pages().flat_map(|(first, page)| {
             let mut offset = 0;
