@@ -44,6 +44,10 @@ fn sort_from(depth: usize, entries: &mut [Keyed], pages: &PageTable, order: &imp
             .take(LOOKAHEAD)
             .for_each(|entry| pages.prefetch(entry.address));
         if tied.len() > FEW && depth < DEEPEST {
+            // Equal records would otherwise be read once for every prefix that they have.
+            if tied.is_sorted_by(|a, b| order.compare(record(a), record(b)).is_le()) {
+                continue;
+            }
             for at in 0..tied.len() {
                 if let Some(entry) = tied.get(at + LOOKAHEAD) {
                     let start = entry.address.to_bits();
