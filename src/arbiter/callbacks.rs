@@ -81,9 +81,9 @@ pub(crate) fn run_callback<R>(callback: impl FnOnce() -> R) -> Option<R> {
     result
 }
 
-/// A figure that falls by what the account frees, and that grants to it do not move.
-fn level(ledger: &mut Ledger, account: AccountId) -> usize {
-    ledger.recall_account(account);
+/// A figure that falls by what the account frees, and that grants to it do not move. A task's
+/// account must be exact; a cache's always is, as it gets no lease.
+fn level(ledger: &Ledger, account: AccountId) -> usize {
     let account = &ledger.accounts[account];
     account.tally.booked.wrapping_sub(account.granted)
 }
@@ -104,7 +104,7 @@ impl AccountCell {
     pub(crate) fn begin_spill(&self) -> RunningSpill<'_> {
         let level = self.with_exact(|state| {
             state.running += 1;
-            level(&mut state.ledger, self.id)
+            level(&state.ledger, self.id)
         });
         RunningSpill {
             account: self,
@@ -256,7 +256,7 @@ fn evict(arbiter: &Arbiter, source: &Source, bytes: usize) -> Option<Reclaimed> 
             .caches
             .get_mut(&id)
             .filter(|_| exists(&state.ledger))?;
-        let before = level(&mut state.ledger, id);
+        let before = level(&state.ledger, id);
         if entry.evicting == 0 {
             entry.counted_level = before;
         }
@@ -280,7 +280,7 @@ fn evict(arbiter: &Arbiter, source: &Source, bytes: usize) -> Option<Reclaimed> 
             return (bytes, 0);
         };
         // Evictions that overlap each see the bytes of both go, but count them only once.
-        let after = level(&mut state.ledger, id);
+        let after = level(&state.ledger, id);
         let counted = fall(mem::replace(&mut entry.counted_level, after), after);
         entry.evicting -= 1;
         entry.evictions += u64::from(fall(before, after) > 0);
